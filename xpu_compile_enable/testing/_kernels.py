@@ -1,0 +1,67 @@
+"""Register the simulated device's kernels: the CPU's, as far as Intel's backend has them too."""
+
+import torch
+
+from . import _intel
+from ._intel import TORCH_RELEASE
+
+# These have no CPU kernel, but a generic one that picks a backend by the device's type.
+_DEVICE_SWITCHES = (
+    "aten::copy_",
+    "aten::convolution",
+    "aten::_convolution",
+    "aten::convolution_backward",
+)
+
+# CPU kernels that only call other operators. On xpu tensors they reach the device's random
+# generator and its sparse kernels, as Intel's do.
+_DELEGATING = ("aten::native_dropout", "aten::_embedding_bag_backward")
+
+_MIXING_DEVICES = (
+    "aten::copy_",
+    "aten::copy_sparse_to_sparse_",
+    "aten::index",
+    "aten::_index_put_impl_",
+)
+
+
+def install() -> None:
+    for name in {*_aten_operators_with_kernel("CPU"), *_DEVICE_SWITCHES}:
+        _add_kernel(name)
+    for name in _aten_operators_with_kernel("SparseCPU"):
+        since = _intel.SPARSE_KERNELS_SINCE.get(name, _intel.OTHER_SPARSE_KERNELS_SINCE)
+        if since <= TORCH_RELEASE:
+            _add_kernel(name, sparse=True)
+    for name in _intel.KERNELS:
+        if name.startswith("torchvision::"):
+            _add_kernel(name, lazy=True)
+    torch.ops._simulated_xpu.add_fallback()
+
+
+def _aten_operators_with_kernel(key: str) -> list[str]:
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)  # type: ignore[arg-type]
+    return [name for name in names if name.startswith("aten::")]
+
+
+def _add_kernel(name: str, *, sparse: bool = False, lazy: bool = False) -> None:
+    operator = name.partition(".")[0]
+    kernel = _intel.KERNELS.get(operator, _intel.Kernel())
+    if kernel.since <= TORCH_RELEASE:
+        torch.ops._simulated_xpu.add_kernel(
+            name,
+            lazy=lazy,
+            sparse=sparse,
+            shares_cpu_code=not lazy and (name in _DELEGATING or _is_view(name)),
+            mixes_devices=operator in _MIXING_DEVICES,
+            widens=kernel.bfloat16_since <= TORCH_RELEASE,
+            atomic=kernel.atomic,
+            alert=kernel.alert,
+        )
+    elif kernel.cpu_fallback_before:
+        torch.ops._simulated_xpu.add_kernel(name, lazy=lazy)
+
+
+def _is_view(name: str) -> bool:
+    operator, _, overload = name.partition(".")
+    aliases = (result.alias_info for result in torch._C._get_schema(operator, overload).returns)
+    return any(alias is not None and not alias.is_write for alias in aliases)

@@ -1,0 +1,62 @@
+"""Fill in `torch.xpu`, whose native half is missing from a build of torch without XPU support."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+
+@dataclass(frozen=True)
+class _DeviceProperties:
+    name: str = "Simulated XPU"
+    platform_name: str = "Simulated"
+    vendor: str = "xpu_compile_enable"
+    type: str = "gpu"
+    driver_version: str = "0"
+    version: str = "0"
+    total_memory: int = 16 * 2**30
+    has_fp16: bool = True
+    has_fp64: bool = True
+    has_atomic64: bool = True
+    has_bfloat16_conversions: bool = True
+    has_subgroup_matrix_multiply_accumulate: bool = False
+
+
+def _select_device(index: int) -> int:
+    if index > 0:
+        raise RuntimeError(f"The simulated XPU has one device, xpu:0, but got xpu:{index}")
+    return 0
+
+
+def _current_stream(device: Any = None) -> torch.Stream:
+    return torch.Stream(device="xpu:0")
+
+
+def _do_nothing(*args: Any, **kwargs: Any) -> None:
+    """Work is done by the time a call returns, and no memory is cached."""
+
+
+def install() -> None:
+    generator = torch.ops._simulated_xpu.default_generator()
+    generator.manual_seed(torch.initial_seed())  # An earlier torch.manual_seed() counts.
+
+    # Where it can, this goes beneath the public functions: Dynamo may hold references to them.
+    vars(torch._C).update(
+        _xpu_getDevice=lambda: 0,
+        _xpu_setDevice=_select_device,
+        _xpu_setStream=_do_nothing,
+        _xpu_synchronize=_do_nothing,
+        _xpu_emptyCache=_do_nothing,
+    )
+    vars(torch.xpu).update(
+        _initialized=True,
+        _exchange_device=_select_device,
+        _maybe_exchange_device=_select_device,
+        _get_device_properties=lambda index: _DeviceProperties(),
+        default_generators=(generator,),
+        is_available=lambda: True,
+        device_count=lambda: 1,
+        current_stream=_current_stream,
+    )
+    # The simulator has taken CUDA's place as the process's accelerator.
+    vars(torch.cuda).update(is_available=lambda: False, device_count=lambda: 0)
