@@ -1,7 +1,6 @@
 """Stand in for Inductor and Triton, which generate code for a real GPU only."""
 
 import functools
-import sys
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
@@ -9,6 +8,8 @@ from typing import Any
 import torch
 import wrapt
 from torch.utils._pytree import tree_leaves
+
+from ._rebind import rebind
 
 _prims = torch.library.Library("prims", "IMPL")
 
@@ -33,15 +34,12 @@ def _uses_xpu(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> bool:
 
 def _deny_triton(module: ModuleType) -> None:
     """Stock torch takes any Triton, even NVIDIA's, as able to compile for an available XPU."""
-    stock = module.has_triton
 
     @functools.cache  # Callers expect the stock function's cache_clear().
     def has_triton(*args: Any, **kwargs: Any) -> bool:
         return False
 
-    for name, holder in list(sys.modules.items()):
-        if name.startswith("torch.") and getattr(holder, "__dict__", {}).get("has_triton") is stock:
-            vars(holder)["has_triton"] = has_triton
+    rebind(module, "has_triton", has_triton)
 
 
 def _xor_sum(

@@ -58,12 +58,13 @@ KERNELS = {
     "aten::grid_sampler_2d_backward": _alerts("grid_sampler_2d_backward_xpu"),
     "aten::grid_sampler_3d_backward": _alerts("grid_sampler_3d_backward_xpu"),
     "aten::nll_loss2d_forward": _alerts("nll_loss2d_forward_xpu"),  # Unless reduction="none".
-    "aten::upsample_linear1d_backward": _alerts("upsample_linear1d_backward_xpu"),
+    "aten::upsample_linear1d_backward": _alerts("upsample_linear1d_backward_out_xpu"),
     "aten::upsample_bilinear2d_backward": _alerts("upsample_bilinear2d_backward_xpu"),
-    "aten::upsample_bicubic2d_backward": _alerts("upsample_bicubic2d_backward_xpu"),
-    "aten::upsample_trilinear3d_backward": _alerts("upsample_trilinear3d_backward_xpu"),
-    "aten::_upsample_bilinear2d_aa_backward": _alerts("upsample_bilinear2d_aa_backward_xpu"),
-    "aten::_upsample_bicubic2d_aa_backward": _alerts("upsample_bicubic2d_aa_backward_xpu"),
+    "aten::upsample_trilinear3d_backward": _alerts("upsample_trilinear3d_backward_out_xpu"),
+    "aten::_upsample_bilinear2d_aa_backward": _alerts("upsample_bilinear2d_aa_backward_out_xpu"),
+    # These two texts are inferred from their neighbours'.
+    "aten::upsample_bicubic2d_backward": _alerts("upsample_bicubic2d_backward_out_xpu"),
+    "aten::_upsample_bicubic2d_aa_backward": _alerts("upsample_bicubic2d_aa_backward_out_xpu"),
 }
 
 # The release that brought each SparseXPU kernel.

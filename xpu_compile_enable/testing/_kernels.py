@@ -2,7 +2,7 @@
 
 import torch
 
-from . import _intel
+from . import _gpu_variants, _intel
 from ._intel import TORCH_RELEASE
 
 # These have no CPU kernel, but a generic one that picks a backend by the device's type.
@@ -27,7 +27,9 @@ _MIXING_DEVICES = (
 
 def install() -> None:
     for name in {*_aten_operators_with_kernel("CPU"), *_DEVICE_SWITCHES}:
-        _add_kernel(name)
+        if name not in _gpu_variants.KERNELS:
+            _add_kernel(name)
+    _gpu_variants.install()
     for name in _aten_operators_with_kernel("SparseCPU"):
         since = _intel.SPARSE_KERNELS_SINCE.get(name, _intel.OTHER_SPARSE_KERNELS_SINCE)
         if since <= TORCH_RELEASE:

@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from ._rebind import rebind
+
 
 @dataclass(frozen=True)
 class _DeviceProperties:
@@ -47,6 +49,7 @@ def install() -> None:
         _xpu_setStream=_do_nothing,
         _xpu_synchronize=_do_nothing,
         _xpu_emptyCache=_do_nothing,
+        _accelerator_isAllocatorInitialized=lambda: False,  # There is no caching allocator.
     )
     vars(torch.xpu).update(
         _initialized=True,
@@ -54,9 +57,9 @@ def install() -> None:
         _maybe_exchange_device=_select_device,
         _get_device_properties=lambda index: _DeviceProperties(),
         default_generators=(generator,),
-        is_available=lambda: True,
-        device_count=lambda: 1,
-        current_stream=_current_stream,
     )
+    rebind(torch.xpu, "is_available", lambda: True)
+    rebind(torch.xpu, "device_count", lambda: 1)
+    rebind(torch.xpu, "current_stream", _current_stream)
     # The simulator has taken CUDA's place as the process's accelerator.
     vars(torch.cuda).update(is_available=lambda: False, device_count=lambda: 0)
