@@ -1,0 +1,74 @@
+"""Arguments and environment variables, read as people type them."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Union
+
+Names = Union[str, Iterable[str]]
+
+SWITCH = "XPU_COMPILE_ENABLE"
+DEVICES = ("xpu", "cuda", "cpu")
+ROUTES = ("auto", "triton", "torch", "torchvision")
+_ON = ("1", "true", "yes", "on")
+_OFF = ("0", "false", "no", "off")
+
+
+class Settings(NamedTuple):
+    devices: frozenset[str]
+    skip: frozenset[str]
+    route: str
+
+
+def auto_activation_is_on() -> bool:
+    word = os.environ.get(SWITCH, "").strip().lower() or "1"
+    _require_known([word], _ON + _OFF, SWITCH)
+    return word in _ON
+
+
+def read(
+    devices: Names | None = None,
+    skip: Names | None = None,
+    route: str | None = None,
+    *,
+    patch_names: Sequence[str],
+) -> Settings:
+    """Settings from these arguments, with the environment standing in for those left out."""
+    words, source = _words("devices", devices, default="xpu")
+    device_types = [_without_index(word) for word in words]
+    _require_known(device_types, DEVICES, source)
+    if not device_types:
+        raise ValueError(f"{source} names no device; choose from {', '.join(DEVICES)}")
+
+    words, source = _words("skip", skip, default="")
+    skipped = [word.replace("-", "_") for word in words]
+    _require_known(skipped, patch_names, source)
+
+    words, source = _words("route", route, default="auto")
+    _require_known([",".join(words)], ROUTES, source)
+    return Settings(frozenset(device_types), frozenset(skipped), words[0])
+
+
+def _words(setting: str, argument: object, default: str) -> tuple[list[str], str]:
+    """The lower-case words of a setting, and the name of the place that they came from."""
+    source = setting
+    if argument is None:
+        source = f"{SWITCH}_{setting.upper()}"
+        argument = os.environ.get(source, "").strip() or default
+    if isinstance(argument, Iterable) and not isinstance(argument, (str, bytes)):
+        argument = ",".join(map(str, argument))
+    return str(argument).lower().replace(",", " ").split(), source
+
+
+def _without_index(device: str) -> str:
+    device_type, _, index = device.partition(":")
+    return device_type if index.isdigit() else device
+
+
+def _require_known(words: Iterable[str], valid: Sequence[str], source: str) -> None:
+    for word in words:
+        if word not in valid:
+            raise ValueError(
+                f"{source} has the unknown value {word!r}; choose from {', '.join(valid)}"
+            )

@@ -1,0 +1,13 @@
+"""The stock per-pixel nll_loss, which cross_entropy calls, sums its pixels with atomics."""
+
+from ._reroute import Reroute, operator_patch
+
+PATCH = operator_patch(
+    Reroute("aten::nll_loss2d_forward", "nll_loss.forward", takes_stock=True, stock_alerts=True),
+    Reroute("aten::nll_loss2d_backward", "nll_loss.backward", takes_stock=True),
+    name="nll_loss",
+    why="per-pixel cross_entropy and nll_loss are deterministic",
+    module="torch",
+    upstream="https://github.com/pytorch/pytorch/issues/17350",
+    remove_when="the stock forward is deterministic on XPU and CUDA",
+)

@@ -1,0 +1,66 @@
+"""roi_align's stock backward adds with atomics, and torchvision's Python stand-in is slow."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+from .._patch import require_names
+from .._settings import Settings
+from .._undo import Function, Undo
+from ._reroute import Reroute, implementation, operator_patch
+
+_BACKWARD = Reroute(
+    "torchvision::_roi_align_backward",
+    "roi_align.backward",
+    python_alert="roi_align_backward_kernel",
+)
+
+
+def _close_python_gate(module: ModuleType, settings: Settings, undo: Undo) -> None:
+    """Make the public function call the operator, instead of its pure-Python stand-in."""
+    require_names(module, "is_compile_supported")
+    devices = tuple(settings.devices)
+
+    def unless_selected(original: Function, device_type: str) -> bool:
+        return device_type not in devices and original(device_type)
+
+    undo.wrap(module, "is_compile_supported", unless_selected)
+
+
+def _allow_double_backward(settings: Settings, undo: Undo) -> None:
+    """The stand-in can be differentiated twice, but torchvision's operator refuses."""
+    import torch
+
+    from .. import _torch_private
+
+    stock = _torch_private.shared_autograd_kernel(_torch_private.find_operator(_BACKWARD.operator))
+
+    def kernel(grad: torch.Tensor, *args: Any) -> torch.Tensor:
+        recording = grad.requires_grad and torch.is_grad_enabled()
+        if recording and torch.are_deterministic_algorithms_enabled():
+            return implementation(_BACKWARD.implementation)(grad, *args, route=settings.route)
+        return stock(grad, *args)
+
+    for device in settings.devices:
+        _torch_private.register_kernel(
+            undo, _BACKWARD.operator, f"Autograd{device.upper()}", kernel
+        )
+
+
+def _also(module: ModuleType, settings: Settings, undo: Undo) -> None:
+    _allow_double_backward(settings, undo)
+    if settings.route != "torchvision":
+        _close_python_gate(module, settings, undo)
+
+
+PATCH = operator_patch(
+    Reroute("torchvision::roi_align", "roi_align.forward"),
+    _BACKWARD,
+    also=_also,
+    name="roi_align",
+    why="roi_align is deterministic, forward and backward",
+    module="torchvision.ops.roi_align",
+    upstream="https://github.com/intel/torch-xpu-ops/issues/1264",
+    remove_when="torchvision's compiled kernels have a deterministic backward",
+)

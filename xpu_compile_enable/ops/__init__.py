@@ -1,0 +1,1 @@
+"""Deterministic operators. Private, and unaware of patching."""
