@@ -46,12 +46,27 @@ def register_kernel(
     kernel: Callable[..., Any],
     *,
     with_keyset: bool = False,
+    overridable: bool = False,
 ) -> None:
-    """Put a Python kernel on a dispatch key until `undo` closes."""
+    """Put a Python kernel on a dispatch key until `undo` closes.
+
+    A later registration from Python raises, unless this one is `overridable`: then it wins.
+    """
     namespace, name = qualified_name.split("::")
     library = torch.library.Library(namespace, "IMPL")
     undo.callback(_find("_destroy", library))
     library.impl(name, kernel, key, with_keyset=with_keyset)
+    if overridable:
+        claims = _find("_op_impls", library)
+        _find("library._impls").difference_update(claims)
+        claims.clear()
+
+
+def excluding_dispatch_key(name: str) -> Callable[[], Any]:
+    """Makes context managers within which the dispatcher skips this key."""
+    guard = _find("_C._ExcludeDispatchKeyGuard")
+    keys = _find("_C.DispatchKeySet")(dispatch_key(name))
+    return lambda: guard(keys)
 
 
 def shared_autograd_kernel(overload: Any) -> Callable[..., Any]:

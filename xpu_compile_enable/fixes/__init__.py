@@ -5,7 +5,9 @@ These files load inside `import torch`, and before it. So none imports torch at 
 
 from . import (
     adaptive_pool,
+    autocast,
     deform_conv2d,
+    event_storage,
     grid_sample,
     hash_storage,
     interpolate,
@@ -16,6 +18,7 @@ from . import (
     roi_align,
     roi_align_gate,
     roi_pool,
+    sparse_embedding,
 )
 
 PATCHES = (
@@ -31,4 +34,7 @@ PATCHES = (
     ps_roi_align.PATCH,
     roi_pool.PATCH,
     ps_roi_pool.PATCH,
+    autocast.PATCH,
+    sparse_embedding.PATCH,
+    event_storage.PATCH,
 )
