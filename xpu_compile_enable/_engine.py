@@ -33,7 +33,7 @@ _Choice = Union[Settings, _Outcome]
 
 _lock = threading.RLock()
 _automatic: _Choice = _Outcome(
-    "disabled", "not enabled; `import torch` does so from torch 2.5, and enable() or `run` always"
+    "disabled", "torch has not loaded the plugin; use `xpu-compile-enable run` or enable()"
 )
 _explicit: _Choice | None = None  # outranks _automatic, whichever came first
 _ledger: dict[str, _Outcome] = {}  # in the order of application
@@ -49,18 +49,17 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that anot
 def enable(settings: Settings) -> None:
     _watch_imports()
     with _lock:
-        _choose(settings)
+        _choose(settings, _automatic)
         failures = _failures()
     if failures:
-        message = "; ".join(f"{name}: {outcome.reason}" for name, outcome in failures)
-        raise RuntimeError(f"xpu-compile-enable could not apply {message}") from failures[0][
-            1
-        ].error
+        message = "; ".join(f"{name}: {outcome.reason}" for name, outcome in failures.items())
+        cause = next(iter(failures.values())).error
+        raise RuntimeError(f"xpu-compile-enable could not apply {message}") from cause
 
 
 def disable() -> None:
     with _lock:
-        _choose(_Outcome("disabled", "disable() was called"))
+        _choose(_Outcome("disabled", "disable() was called"), _automatic)
 
 
 @contextlib.contextmanager
@@ -70,11 +69,11 @@ def restoring_settings() -> Iterator[None]:
         yield
     finally:
         with _lock:
-            _choose(earlier)
+            _choose(earlier, _automatic)
+            _warn_of_failures()
 
 
 def activate_from_environment() -> None:
-    global _automatic
     choice: _Choice = _Outcome("disabled", f"{_settings.SWITCH} turns auto-activation off")
     try:
         if _settings.auto_activation_is_on():
@@ -85,8 +84,7 @@ def activate_from_environment() -> None:
     if isinstance(choice, Settings):
         _watch_imports()
     with _lock:
-        _automatic = choice
-        _apply_pending()
+        _choose(_explicit, choice)
         _warn_of_failures()
 
 
@@ -99,16 +97,23 @@ def _current() -> _Choice:
     return _explicit or _automatic
 
 
-def _choose(explicit: _Choice | None) -> None:
-    global _explicit
-    earlier, _explicit = _current(), explicit
+def _choose(explicit: _Choice | None, automatic: _Choice) -> None:
+    global _explicit, _automatic
+    earlier = _current()
+    _explicit, _automatic = explicit, automatic
     # Repeating the settings leaves sound patches in place, as other threads may be using them.
     if _current() != earlier or any(row.state in ("failed", "displaced") for row in status()):
-        while _ledger:
-            _, outcome = _ledger.popitem()
-            if outcome.undo:
-                outcome.undo.close()
+        _undo_all()
     _apply_pending()
+
+
+def _undo_all() -> None:
+    """Last in, first out. One step that raises does not stop the others."""
+    with contextlib.ExitStack() as stack:
+        for outcome in _ledger.values():
+            if outcome.undo:
+                stack.push(outcome.undo)
+        _ledger.clear()
 
 
 def _watch_imports() -> None:
@@ -139,8 +144,10 @@ def _apply_pending() -> None:
         if patch.name not in _ledger:
             # Claimed first, in case that applying it imports a watched module and comes back here.
             _ledger[patch.name] = _Outcome("pending", "being applied")
-            outcome = _try(patch, settings)
-            del _ledger[patch.name]
+            try:
+                outcome = _try(patch, settings)
+            finally:
+                del _ledger[patch.name]
             if outcome:
                 _ledger[patch.name] = outcome
                 logger.debug("%s is %s: %s", patch.name, outcome.state, outcome.reason)
@@ -168,12 +175,12 @@ def _try(patch: Patch, settings: Settings) -> _Outcome | None:
         return _Outcome("failed", f"{type(error).__name__}: {error}", error=error)
 
 
-def _failures() -> list[tuple[str, _Outcome]]:
-    return [(name, outcome) for name, outcome in _ledger.items() if outcome.state == "failed"]
+def _failures() -> dict[str, _Outcome]:
+    return {name: outcome for name, outcome in _ledger.items() if outcome.state == "failed"}
 
 
 def _warn_of_failures() -> None:
-    for name, outcome in _failures():
+    for name, outcome in _failures().items():
         warn_once(f"the patch {name} failed and was rolled back: {outcome.reason}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from types import ModuleType
 from typing import TYPE_CHECKING, Callable, Literal, NamedTuple
 
@@ -64,13 +65,11 @@ class Patch(NamedTuple):
 
 def minor_of(version: str) -> Minor:
     """(2, 5) for "2.5.1+xpu" and for "2.5.0a0+git1234", which a specifier would put before 2.5."""
-    from packaging.version import InvalidVersion, Version
-
-    try:
-        parsed = Version(version.partition("+")[0])  # vendors' local parts are not always valid
-    except InvalidVersion:
-        raise Unsupported(f"cannot read the version {version!r}") from None
-    return parsed.major, parsed.minor
+    # Not `packaging`: importing it would take a fifth of the time that we may add to torch's.
+    numbers = re.match(r"(\d+)\.(\d+)", version)
+    if not numbers:
+        raise Unsupported(f"cannot read the version {version!r}")
+    return int(numbers[1]), int(numbers[2])
 
 
 def dotted(minor: Minor) -> str:

@@ -22,7 +22,7 @@ class Settings(NamedTuple):
 
 
 def auto_activation_is_on() -> bool:
-    word = os.environ.get(SWITCH, "").strip().lower() or "1"
+    word = _variable(SWITCH).lower() or "1"
     _require_known([word], _ON + _OFF, SWITCH)
     return word in _ON
 
@@ -55,10 +55,15 @@ def _words(setting: str, argument: object, default: str) -> tuple[list[str], str
     source = setting
     if argument is None:
         source = f"{SWITCH}_{setting.upper()}"
-        argument = os.environ.get(source, "").strip() or default
+        argument = _variable(source) or default
     if isinstance(argument, Iterable) and not isinstance(argument, (str, bytes)):
         argument = ",".join(map(str, argument))
     return str(argument).lower().replace(",", " ").split(), source
+
+
+def _variable(name: str) -> str:
+    # Windows' `set` and Docker's env files keep the quotes around a value.
+    return os.environ.get(name, "").strip(" \t\r\n\"'")
 
 
 def _without_index(device: str) -> str:

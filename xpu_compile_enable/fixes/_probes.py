@@ -5,9 +5,13 @@ from __future__ import annotations
 import inspect
 from typing import Any, Callable
 
+from .._patch import Unsupported
+
 
 def mentions(function: Callable[..., Any], word: str) -> bool:
     """Whether the function's bytecode holds this name or string."""
-    code = inspect.unwrap(function).__code__
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    if code is None:
+        raise Unsupported(f"someone put {function!r} in the place of upstream's function")
     groups = [value for value in code.co_consts if isinstance(value, (tuple, frozenset))]
     return any(word in words for words in (code.co_names, code.co_consts, *groups))
