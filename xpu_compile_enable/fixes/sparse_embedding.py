@@ -78,6 +78,6 @@ PATCH = Patch(
     probe=probe,
     apply=apply,
     before=(2, 7),
-    upstream="https://github.com/intel/torch-xpu-ops/tree/main/src/ATen/native/sparse",
+    upstream="https://github.com/intel/torch-xpu-ops/issues/484",
     remove_when="torch 2.5 is no longer supported",
 )
