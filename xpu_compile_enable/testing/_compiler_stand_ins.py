@@ -1,5 +1,7 @@
 """Stand in for Inductor and Triton, which generate code for a real GPU only."""
 
+from __future__ import annotations
+
 import functools
 from collections.abc import Sequence
 from types import ModuleType

@@ -1,5 +1,7 @@
 """Kernels for the calls that torch makes differently for a GPU, which no CPU kernel accepts."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -35,7 +37,12 @@ def _softmax(into: Callable[..., Tensor], logits: Tensor, dim: int, half_to_floa
 
 
 def _softmax_backward(
-    into: Callable[..., Tensor], out: str, grad: Tensor, output: Tensor, dim: int, dtype: torch.dtype
+    into: Callable[..., Tensor],
+    out: str,
+    grad: Tensor,
+    output: Tensor,
+    dim: int,
+    dtype: torch.dtype,
 ) -> Tensor:
     return into(grad, output, dim, grad.dtype, **{out: grad.new_empty(0)}).to(dtype)
 

@@ -17,12 +17,7 @@ _DEVICE_SWITCHES = (
 # generator and its sparse kernels, as Intel's do.
 _DELEGATING = ("aten::native_dropout", "aten::_embedding_bag_backward")
 
-_MIXING_DEVICES = (
-    "aten::copy_",
-    "aten::copy_sparse_to_sparse_",
-    "aten::index",
-    "aten::_index_put_impl_",
-)
+_MIXING_DEVICES = ("aten::copy_", "aten::copy_sparse_to_sparse_")
 
 
 def install() -> None:
@@ -41,7 +36,7 @@ def install() -> None:
 
 
 def _aten_operators_with_kernel(key: str) -> list[str]:
-    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)  # type: ignore[arg-type]
+    names = torch._C._dispatch_get_registrations_for_dispatch_key(key)
     return [name for name in names if name.startswith("aten::")]
 
 

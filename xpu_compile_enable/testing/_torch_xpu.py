@@ -61,5 +61,7 @@ def install() -> None:
     rebind(torch.xpu, "is_available", lambda: True)
     rebind(torch.xpu, "device_count", lambda: 1)
     rebind(torch.xpu, "current_stream", _current_stream)
+    if hasattr(torch.xpu, "is_current_stream_capturing"):  # Optimizers ask at every step.
+        rebind(torch.xpu, "is_current_stream_capturing", lambda: False)
     # The simulator has taken CUDA's place as the process's accelerator.
     vars(torch.cuda).update(is_available=lambda: False, device_count=lambda: 0)

@@ -92,8 +92,9 @@ class Kernel final : public c10::OperatorKernel {
         value = generator.get<Generator>()->host();
       } else {
         bool written = parameter.alias_info() && parameter.alias_info()->isWrite();
+        bool cpu_is_ok = traits_.mixes_devices || (value.isList() && parameter.name() == "indices");
         map_tensors(value, [&](const at::Tensor& tensor) {
-          TORCH_CHECK(tensor.is_xpu() || traits_.mixes_devices || (tensor.dim() == 0 && !written),
+          TORCH_CHECK(tensor.is_xpu() || cpu_is_ok || (tensor.dim() == 0 && !written),
                       "Expected all tensors to be on the same device, but found at least two ",
                       "devices, xpu:0 and ", tensor.device(), "! (when checking argument ",
                       parameter.name(), " of ", schema.name(), ")");
@@ -130,7 +131,9 @@ class Kernel final : public c10::OperatorKernel {
 
   static void cast(Stack& values, at::ScalarType from, at::ScalarType to) {
     for (auto& value : values) {
-      map_tensors(value, [&](const at::Tensor& t) { return t.scalar_type() == from ? t.to(to) : t; });
+      map_tensors(value, [&](const at::Tensor& t) {
+        return t.scalar_type() == from ? t.to(to) : t;
+      });
     }
   }
 
@@ -138,7 +141,8 @@ class Kernel final : public c10::OperatorKernel {
   static void perturb(const at::Tensor& result) {
     if (!result.defined() || !result.is_floating_point()) return;
     auto type = result.scalar_type();
-    int fraction_bits = type == at::kDouble ? 52 : type == at::kFloat ? 23 : type == at::kHalf ? 10 : 7;
+    int fraction_bits =
+        type == at::kDouble ? 52 : type == at::kFloat ? 23 : type == at::kHalf ? 10 : 7;
     auto generator = at::detail::createCPUGenerator(std::random_device()());
     auto steps = at::empty(result.sizes(), result.options()).random_(-1, 2, generator);
     result.mul_(steps.mul_(std::ldexp(1.0, -fraction_bits)).add_(1));

@@ -21,19 +21,21 @@ class Registry {
 
   void add(const std::string& name, const Traits& traits) {
     auto key = traits.sparse ? c10::DispatchKey::SparseXPU : c10::DispatchKey::XPU;
-    library(name.substr(0, name.find("::")), key)
-        .impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(traits)));
+    auto kernel = torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(traits));
+    library(name.substr(0, name.find("::")), key).impl(name.c_str(), std::move(kernel));
   }
 
   void add_lazily(const std::string& name, const Traits& traits) { lazy_.emplace(name, traits); }
 
   void add_fallback() {
-    library("_", c10::DispatchKey::XPU).fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
+    library("_", c10::DispatchKey::XPU)
+        .fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
   }
 
  private:
   torch::Library& library(const std::string& name_space, c10::DispatchKey key) {
-    return libraries_.try_emplace({name_space, key}, torch::Library::IMPL, name_space, key, __FILE__, __LINE__)
+    return libraries_
+        .try_emplace({name_space, key}, torch::Library::IMPL, name_space, key, __FILE__, __LINE__)
         .first->second;
   }
 

@@ -82,10 +82,11 @@ class Twins {
     TORCH_CHECK_NOT_IMPLEMENTED(
         tensor.is_sparse() || (tensor.layout() == c10::kStrided && !tensor.is_quantized()),
         "The simulated XPU has only strided and sparse COO tensors, none of them quantized");
-    c10::DispatchKeySet keys(c10::computeDispatchKey(tensor.scalar_type(), tensor.layout(), device));
+    auto dtype = tensor.dtype();
+    c10::DispatchKeySet keys(c10::computeDispatchKey(std::nullopt, tensor.layout(), device));
     at::Tensor result = tensor.is_sparse()
-        ? at::detail::make_tensor<at::SparseTensorImpl>(keys, tensor.dtype())
-        : at::detail::make_tensor<c10::TensorImpl>(storage_on(device, tensor), keys, tensor.dtype());
+        ? at::detail::make_tensor<at::SparseTensorImpl>(keys, dtype)
+        : at::detail::make_tensor<c10::TensorImpl>(storage_on(device, tensor), keys, dtype);
     result._set_conj(tensor.is_conj());
     result._set_neg(tensor.is_neg());
     mirror(tensor, result);
