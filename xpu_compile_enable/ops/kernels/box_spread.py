@@ -1,0 +1,217 @@
+"""The backward kernels. One writes each box's row and column weights. In the other, each tile of
+pixels gathers from the boxes that reach it, in their order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import triton
+import triton.language as tl
+
+from .box_samples import MAX, cut_bin, load_box, sample_taps, samples_between
+
+_NOTHING = tl.constexpr(2**30)
+
+
+@triton.jit(
+    do_not_specialize=["rois", "images", "height", "width", "rows", "columns", "ratio", "aligned"]
+)
+def write_tables(
+    rois: tl.tensor,
+    weights: tl.tensor,
+    reach: tl.tensor,
+    images: int,
+    height: int,
+    width: int,
+    scale: float,
+    rows: int,
+    columns: int,
+    ratio: int,
+    aligned: int,
+    RULE: tl.constexpr,
+    TILE_Y: tl.constexpr,
+    TILE_X: tl.constexpr,
+    BINS: tl.constexpr,
+) -> None:
+    """`weights` is, for each box, [column tiles, columns, TILE_X] and [row tiles, rows, TILE_Y].
+
+    `reach` starts with five arrays over the boxes: the image, and the first and last tile each way.
+    Then, for each box and tile, come the bins that touch it. Tiles out of reach stay unwritten.
+    """
+    box, boxes = tl.program_id(0).to(tl.int64), tl.num_programs(0)
+    good, image, x0, y0, x1, y1 = load_box(rois + box * 5, images, scale)
+    tiles_y, tiles_x = tl.cdiv(height, TILE_Y), tl.cdiv(width, TILE_X)
+    x_weights, y_weights, x_bins, y_bins = _tables_of(
+        box, boxes, weights, reach, tiles_y, tiles_x, rows, columns, TILE_Y, TILE_X
+    )
+    top, bottom = _write_axis(
+        y_weights, y_bins, y0, y1, rows, height, ratio, aligned, RULE, TILE_Y, BINS
+    )
+    left, right = _write_axis(
+        x_weights, x_bins, x0, x1, columns, width, ratio, aligned, RULE, TILE_X, BINS
+    )
+    tl.store(reach + box, tl.where(good, image, -1))
+    tl.store(reach + boxes + box, top)
+    tl.store(reach + 2 * boxes + box, bottom)
+    tl.store(reach + 3 * boxes + box, left)
+    tl.store(reach + 4 * boxes + box, right)
+
+
+@triton.jit
+def _tables_of(
+    box: tl.tensor,
+    boxes: int,
+    weights: tl.tensor,
+    reach: tl.tensor,
+    tiles_y: int,
+    tiles_x: int,
+    rows: int,
+    columns: int,
+    TILE_Y: tl.constexpr,
+    TILE_X: tl.constexpr,
+) -> Any:
+    x_size = tiles_x.to(tl.int64) * columns * TILE_X
+    x_weights = weights + box * x_size + box * tiles_y * rows * TILE_Y
+    x_bins = reach + 5 * boxes + box * (tiles_x + tiles_y)
+    return x_weights, x_weights + x_size, x_bins, x_bins + tiles_x
+
+
+@triton.jit
+def _write_axis(
+    weights: tl.tensor,
+    touching: tl.tensor,
+    start: tl.tensor,
+    end: tl.tensor,
+    bins: int,
+    side: int,
+    ratio: int,
+    aligned: int,
+    RULE: tl.constexpr,
+    TILE: tl.constexpr,
+    BINS: tl.constexpr,
+) -> Any:
+    """Write one axis of one box, and return the first and last tile that has any weight."""
+    edge = (side - 1).to(start.dtype)
+    low = tl.minimum(tl.maximum(tl.minimum(start, end) - 3, 0), edge).to(tl.int32)
+    high = tl.minimum(tl.maximum(tl.maximum(start, end) + 4, 0), edge).to(tl.int32)
+    first_tile, last_tile = tl.full([], _NOTHING, tl.int32), tl.full([], -1, tl.int32)
+    for tile in range(low // TILE, high // TILE + 1):
+        pixel = tile * TILE + tl.arange(0, TILE)[None, :]
+        first_bin, end_bin = bins, bins * 0
+        for block in range(0, bins, BINS):
+            bin = block + tl.arange(0, BINS)[:, None]
+            origin, extent, count = cut_bin(start, end, bin, bins, side, ratio, aligned, RULE)
+            place = pixel.to(start.dtype)
+            first, near = samples_between(place - 1, place + 1, origin, extent, count, ratio)
+            weight = tl.zeros([BINS, TILE], start.dtype)
+            for step in range(tl.max(tl.where(bin < bins, near, 0))):
+                before, to_before, to_after = sample_taps(first + step, origin, extent, count, side)
+                weight += tl.where(
+                    before == pixel, to_before, tl.where(before + 1 == pixel, to_after, 0)
+                )
+            slot = (bins.to(tl.int64) * tile + bin) * TILE + tl.arange(0, TILE)[None, :]
+            tl.store(weights + slot, weight, bin < bins)
+            touches = (weight != 0) & (bin < bins)
+            first_bin = tl.minimum(first_bin, tl.min(tl.where(touches, bin, bins)))
+            end_bin = tl.maximum(end_bin, tl.max(tl.where(touches, bin + 1, 0)))
+        tl.store(touching + tile, first_bin | (end_bin << 16))
+        first_tile = tl.where(end_bin > 0, tl.minimum(first_tile, tile), first_tile)
+        last_tile = tl.where(end_bin > 0, tile, last_tile)
+    return first_tile, last_tile
+
+
+@triton.jit(
+    do_not_specialize=[
+        "boxes", "first_channel", "all_channels", "height", "width",
+        "planes", "rows", "columns", "resume",
+    ]
+)  # fmt: skip
+def gather_tiles(
+    grad: tl.tensor,
+    argmax: tl.tensor,
+    weights: tl.tensor,
+    reach: tl.tensor,
+    result: tl.tensor,
+    boxes: int,
+    pitch: int,
+    channels: int,
+    first_channel: int,
+    all_channels: int,
+    height: int,
+    width: int,
+    planes: int,
+    rows: int,
+    columns: int,
+    resume: int,
+    RULE: tl.constexpr,
+    SENSITIVE: tl.constexpr,
+    TILE_Y: tl.constexpr,
+    TILE_X: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    BOXES: tl.constexpr,
+    UNROLL: tl.constexpr,
+) -> None:
+    """`grad` and `argmax` have one row for each bin. With `resume`, add to what `result` holds."""
+    tiles_y, tiles_x = tl.cdiv(height, TILE_Y), tl.cdiv(width, TILE_X)
+    tile_x, tile_y = tl.program_id(0) % tiles_x, tl.program_id(0) // tiles_x % tiles_y
+    layer = tl.program_id(0) // tiles_x // tiles_y
+    image, plane = layer // planes, layer % planes
+    y, x = tl.arange(0, TILE_Y)[:, None, None], tl.arange(0, TILE_X)[None, :, None]
+    channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, None, :]
+    wanted = channel < channels
+    pixel = (tile_y * TILE_Y + y).to(tl.int64) * width + tile_x * TILE_X + x
+
+    total = tl.zeros([TILE_Y, TILE_X, CHANNELS], weights.dtype.element_ty)
+    for block in range(0, boxes, BOXES):
+        candidate = block + tl.arange(0, BOXES)
+        exists = candidate < boxes
+        reaches = tl.load(reach + candidate, exists, -1) == image
+        reaches &= tl.load(reach + boxes + candidate, exists, 0) <= tile_y
+        reaches &= tl.load(reach + 2 * boxes + candidate, exists, 0) >= tile_y
+        reaches &= tl.load(reach + 3 * boxes + candidate, exists, 0) <= tile_x
+        reaches &= tl.load(reach + 4 * boxes + candidate, exists, 0) >= tile_x
+        waiting = tl.where(reaches, candidate, _NOTHING)
+        turn = tl.min(waiting)
+        while turn < _NOTHING:
+            box = turn.to(tl.int64)
+            x_weights, y_weights, x_bins, y_bins = _tables_of(
+                box, boxes, weights, reach, tiles_y, tiles_x, rows, columns, TILE_Y, TILE_X
+            )
+            first_row, end_row = _unpack(tl.load(y_bins + tile_y), plane // columns, SENSITIVE)
+            first_column, end_column = _unpack(tl.load(x_bins + tile_x), plane % columns, SENSITIVE)
+            y_weights += tile_y.to(tl.int64) * rows * TILE_Y + y
+            x_weights += tile_x.to(tl.int64) * columns * TILE_X + x
+            for row in range(first_row, end_row):
+                row_weight = tl.load(y_weights + row * TILE_Y)
+                line = tl.zeros([1, TILE_X, CHANNELS], total.dtype)
+                for group in range(first_column, end_column, UNROLL):
+                    for step in tl.static_range(UNROLL):  # so that the loads overlap
+                        column = group + step
+                        live = column < end_column
+                        offset = ((box * rows + row) * columns + column) * pitch + channel
+                        value = tl.load(grad + offset, wanted & live, 0).to(total.dtype)
+                        if RULE == MAX:
+                            winner = tl.load(argmax + offset, wanted & live, -1)
+                            total += tl.where(winner == pixel.to(tl.int32), value, 0)
+                        else:
+                            line += tl.load(x_weights + column * TILE_X, live, 0) * value
+                if RULE != MAX:
+                    total += row_weight * line
+            waiting = tl.where(waiting == turn, _NOTHING, waiting)
+            turn = tl.min(waiting)
+
+    layer_of_channel = (
+        image.to(tl.int64) * all_channels + first_channel + channel
+    ) * planes + plane
+    target = result + layer_of_channel * height * width + pixel
+    inside = wanted & (tile_y * TILE_Y + y < height) & (tile_x * TILE_X + x < width)
+    tl.store(target, total + tl.load(target, inside & (resume != 0), 0), inside)
+
+
+@triton.jit
+def _unpack(packed: tl.tensor, own_bin: tl.tensor, SENSITIVE: tl.constexpr) -> Any:
+    """The bins that touch a tile. A position-sensitive plane takes only its own."""
+    first, end = packed & 0xFFFF, packed >> 16
+    if SENSITIVE:
+        first, end = tl.maximum(first, own_bin), tl.minimum(end, own_bin + 1)
+    return first, end

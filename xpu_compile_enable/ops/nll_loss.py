@@ -1,0 +1,66 @@
+"""Per-pixel nll_loss: the stock kernel without reduction, and then an ordinary sum."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from .tensors import working_dtype
+
+_NONE, _MEAN = 0, 1  # torch's codes for `reduction`
+
+
+def _pixel_weights(
+    target: Tensor, weight: Tensor | None, ignore_index: int, dtype: torch.dtype
+) -> Tensor:
+    target = target.long()
+    counted = target != ignore_index
+    if weight is None:
+        return counted
+    return weight.flatten().to(dtype)[target * counted].where(counted, 0)
+
+
+def forward(
+    stock: Callable[..., Any],
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    *,
+    route: str,
+) -> tuple[Tensor, Tensor]:
+    losses, total_weight = stock(input, target, weight, _NONE, ignore_index)
+    if reduction == _NONE:
+        return losses, total_weight
+    dtype = working_dtype(input)
+    loss = losses.sum(dtype=dtype)
+    total_weight = _pixel_weights(target, weight, ignore_index, dtype).sum()
+    if reduction == _MEAN:
+        loss = loss / total_weight
+    return loss.to(input.dtype), total_weight.to(input.dtype)
+
+
+def backward(
+    stock: Callable[..., Tensor],
+    grad: Tensor,
+    input: Tensor,
+    target: Tensor,
+    weight: Tensor | None,
+    reduction: int,
+    ignore_index: int,
+    total_weight: Tensor,
+    *,
+    route: str,
+) -> Tensor:
+    """The stock kernel, which is deterministic, except that it would divide by a float16 total.
+
+    That total overflows at 65,504 pixels, and the whole gradient would become zero.
+    """
+    if input.dtype == torch.float16 and reduction == _MEAN:
+        total = _pixel_weights(target, weight, ignore_index, torch.float32).sum()
+        grad = (grad.float() / total).to(input.dtype).expand(target.shape).contiguous()
+        reduction = _NONE
+    return stock(grad, input, target, weight, reduction, ignore_index, total_weight)

@@ -1,0 +1,1 @@
+"""The route "torch": each primitive in plain tensor operations, with no compiler."""

@@ -1,0 +1,51 @@
+"""roi_pool: the stock forward, shielded from bad boxes, and a backward without atomics."""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from . import boxes
+from .boxes import Pooling, Rule
+from .tensors import working_dtype
+
+_FAR = 2.0**29  # pixels: the stock kernel keeps sizes in an int32
+
+
+def forward(
+    stock: Callable[..., Any],
+    input: Tensor,
+    rois: Tensor,
+    scale: float,
+    rows: int,
+    columns: int,
+    *,
+    route: str,
+) -> tuple[Tensor, Tensor]:
+    boxes.check(input, rois, input.shape, Pooling(Rule.MAX, scale, rows, columns))
+    if not len(input):  # no box is good, and there is no image 0 to stand in
+        output = input.new_full((len(rois), input.shape[1], rows, columns), torch.nan)
+        return output, torch.full_like(output, -1, dtype=torch.int32)
+    rois = rois.to(working_dtype(input))
+    # The backward skips bad boxes itself, so their argmax may be anything.
+    good = boxes.is_good(rois, len(input), scale)[:, None]
+    far = _FAR / max(abs(scale), 1e-20)
+    safe = rois.where(good, 0).clamp(-far, far)
+    output, argmax = stock(input.to(rois.dtype), safe, scale, rows, columns)
+    return output.masked_fill_(~good[:, :, None, None], torch.nan).to(input.dtype), argmax
+
+
+def backward(
+    grad: Tensor,
+    rois: Tensor,
+    argmax: Tensor,
+    scale: float,
+    rows: int,
+    columns: int,
+    *input_shape: int,
+    route: str,
+) -> Tensor:
+    pooling = Pooling(Rule.MAX, scale, rows, columns)
+    return boxes.spread(grad, rois, input_shape, pooling, route, argmax)
