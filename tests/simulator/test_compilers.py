@@ -49,6 +49,9 @@ def test_compiled_code_runs_both_passes(xpu, inductor_graphs, compiler):
 
 @pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 def test_attention_compiles(xpu, inductor_graphs, mode):
+    if mode is torch.inference_mode and torch.__version__ >= "2.5" and torch.__version__ < "2.9":
+        pytest.skip("a documented limit: tracing goes around the simulator's attention kernel")
+
     def attend(x):
         return torch.nn.functional.scaled_dot_product_attention(x, x, x)
 

@@ -79,7 +79,7 @@ def test_checkpointing_replays_dropout(xpu, use_reentrant, monkeypatch):
     assert torch.equal(ones.grad, result)
 
 
-@pytest.mark.skipif(torch.__version__ < "2.7", reason="earlier builds need XPU support for this")
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="earlier builds need XPU support for this")
 def test_a_generator_is_independent_of_the_default_one(xpu):
     state = torch.xpu.get_rng_state()
     first, second = (
