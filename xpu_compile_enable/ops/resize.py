@@ -66,9 +66,10 @@ def _backward(
     *scales: float | None,
     route: str,
 ) -> Tensor:
-    # Stock kernels copy, whatever the scale, when no size changes. The CPU's linear ones also
-    # do so for each unchanged axis.
-    unchanged = list(output_size) == list(input_size[2:])
+    # Stock kernels copy, whatever the scale, when no size changes. On the CPU, the linear ones do
+    # so for each unchanged axis, and the antialiased ones never.
+    may_copy = not grad.is_cpu or taps is _cubic
+    unchanged = may_copy and list(output_size) == list(input_size[2:])
     by_axis = grad.is_cpu and taps is _linear
     tables = []
     for inputs, outputs, scale in itertools.zip_longest(input_size[2:], output_size, scales):

@@ -43,7 +43,7 @@ def pool_bins(
     box = (tl.program_id(0) // tl.cdiv(bins, BINS)).to(tl.int64)
     first_bin = tl.program_id(0) % tl.cdiv(bins, BINS) * BINS
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
-    good, image, x0, y0, x1, y1 = load_box(rois + box * 5, images, scale)
+    image, x0, y0, x1, y1 = load_box(rois + box * 5, images, scale)
     source = cells + image.to(tl.int64) * planes * height * width * pitch + channel
     wanted = channel < channels
 
@@ -52,7 +52,8 @@ def pool_bins(
     x, dx, nx = cut_bin(x0, x1, bin % columns, columns, width, ratio, aligned, RULE)
     top, down = samples_between(-1, height, y, dy, ny, ratio)
     left, across = samples_between(-1, width, x, dx, nx, ratio)
-    live = good & (bin < bins) & (down > 0) & (across > 0)
+    defined = tl.where(bin < bins, image, -1) >= 0
+    live = defined & (down > 0) & (across > 0)
     down, across = tl.where(live, down, 0), tl.where(live, across, 0)
     most_down, most_across = tl.max(down), tl.max(across)
 
@@ -118,7 +119,6 @@ def pool_bins(
                 )
             total = tl.where(mine[:, None], tl.sum(shares, 0)[None, :], total)
 
-    defined = good & (bin < bins)
     if SENSITIVE and RULE == ALIGN:  # ps_roi_align divides zero by zero
         defined = defined & (ny != 0) & (nx != 0)
     total = tl.where(defined[:, None], total, float("nan"))

@@ -29,18 +29,14 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def load_box(roi: tl.tensor, images: int, scale: float) -> Any:
-    """Whether the box is good, its image and its corners. All of a bad box is zero."""
+    """The box's image and its corners. A bad box has the image -1, and its corners at zero."""
     index, x0, y0 = tl.load(roi), tl.load(roi + 1) * scale, tl.load(roi + 2) * scale
     x1, y1 = tl.load(roi + 3) * scale, tl.load(roi + 4) * scale
     finite = (tl.abs(x1 - x0) < float("inf")) & (tl.abs(y1 - y0) < float("inf"))
     good = finite & (index > -1) & (index < images)
-    x0, y0, x1, y1 = (
-        tl.where(good, x0, 0),
-        tl.where(good, y0, 0),
-        tl.where(good, x1, 0),
-        tl.where(good, y1, 0),
-    )
-    return good, tl.where(good, index, 0).to(tl.int32), x0, y0, x1, y1
+    x0, x1 = tl.where(good, x0, 0), tl.where(good, x1, 0)
+    y0, y1 = tl.where(good, y0, 0), tl.where(good, y1, 0)
+    return tl.where(good, index, -1).to(tl.int32), x0, y0, x1, y1
 
 
 @triton.jit

@@ -39,7 +39,7 @@ def write_tables(
     Then, for each box and tile, come the bins that touch it. Tiles out of reach stay unwritten.
     """
     box, boxes = tl.program_id(0).to(tl.int64), tl.num_programs(0)
-    good, image, x0, y0, x1, y1 = load_box(rois + box * 5, images, scale)
+    image, x0, y0, x1, y1 = load_box(rois + box * 5, images, scale)
     tiles_y, tiles_x = tl.cdiv(height, TILE_Y), tl.cdiv(width, TILE_X)
     x_weights, y_weights, x_bins, y_bins = _tables_of(
         box, boxes, weights, reach, tiles_y, tiles_x, rows, columns, TILE_Y, TILE_X
@@ -50,7 +50,7 @@ def write_tables(
     left, right = _write_axis(
         x_weights, x_bins, x0, x1, columns, width, ratio, aligned, RULE, TILE_X, BINS
     )
-    tl.store(reach + box, tl.where(good, image, -1))
+    tl.store(reach + box, image)
     tl.store(reach + boxes + box, top)
     tl.store(reach + 2 * boxes + box, bottom)
     tl.store(reach + 3 * boxes + box, left)

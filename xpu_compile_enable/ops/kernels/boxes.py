@@ -27,7 +27,7 @@ def pool(input: Tensor, rois: Tensor, pooling: Pooling) -> Tensor:
         input = input.reshape(images, -1, pooling.planes * height, width)
     input, channels = dense(input), input.shape[1]
     output = unfilled((len(rois), channels, pooling.rows, pooling.columns), input.dtype, device)
-    shape = shape_of("pool", device)
+    shape = shape_of("pool_bins", device)
     programs = len(rois) * blocks(pooling.rows * pooling.columns, shape["BINS"])
     for part in slices(channels, _channels_within(_POOL_SCRATCH, input.nbytes // channels)):
         cells, pitch = to_rows(input, part)
@@ -49,7 +49,7 @@ def spread(
     rois, scale = _in_working_precision(rois, pooling.scale, dtype)
     sources = [dense(grad)] if argmax is None else [grad.contiguous(), argmax.contiguous()]
 
-    shape = shape_of("gather", device)
+    shape = shape_of("gather_tiles", device)
     tiles_y, tiles_x = blocks(height, shape["TILE_Y"]), blocks(width, shape["TILE_X"])
     table = tiles_y * shape["TILE_Y"] * pooling.rows + tiles_x * shape["TILE_X"] * pooling.columns
     table_bytes = table * dtype.itemsize + 4 * (5 + tiles_y + tiles_x)
@@ -70,7 +70,7 @@ def spread(
             some_rois, weights, reach, images, height, width, scale,
             pooling.rows, pooling.columns, pooling.ratio, int(pooling.aligned),
             RULE=int(pooling.rule), TILE_Y=shape["TILE_Y"], TILE_X=shape["TILE_X"],
-            enable_fp_fusion=False, **shape_of("tables", device),
+            enable_fp_fusion=False, **shape_of("write_tables", device),
         )  # fmt: skip
         for part in slices(channels, channels_at_once):
             rows = [to_rows(source, part) for source in some_sources]

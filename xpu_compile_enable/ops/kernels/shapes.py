@@ -7,9 +7,9 @@ import torch
 # Tuned on an NVIDIA H100.
 _NVIDIA = {
     "transpose": {"CHANNELS": 64, "CELLS": 64, "num_warps": 4},
-    "pool": {"BINS": 16, "CHANNELS": 128, "num_warps": 4},
-    "tables": {"BINS": 16, "num_warps": 1},
-    "gather": {"TILE_Y": 4, "TILE_X": 8, "CHANNELS": 64, "BOXES": 128, "UNROLL": 4, "num_warps": 1},
+    "pool_bins": {"BINS": 16, "CHANNELS": 128, "num_warps": 4},
+    "write_tables": {"BINS": 16, "num_warps": 1},
+    "gather_tiles": {"TILE_Y": 4, "TILE_X": 8, "CHANNELS": 64, "BOXES": 128, "UNROLL": 4, "num_warps": 1},
     "apply_table": {"BLOCK": 512, "num_warps": 4},
     "taps": {"SAMPLES": 32, "CHANNELS": 32, "num_warps": 4},
     "sum_runs": {"CHANNELS": 32, "ENTRIES": 32, "num_warps": 2},
@@ -19,18 +19,20 @@ _NVIDIA = {
 # Intel GPUs have fewer registers for each lane. With these, ocloc reports no spills.
 _INTEL = {
     "transpose": {"CHANNELS": 32, "CELLS": 32, "num_warps": 8},
-    "pool": {"BINS": 8, "CHANNELS": 32, "num_warps": 8},
-    "tables": {"BINS": 8, "num_warps": 2},
-    "gather": {"TILE_Y": 2, "TILE_X": 4, "CHANNELS": 32, "BOXES": 32, "UNROLL": 1, "num_warps": 1},
+    "pool_bins": {"BINS": 8, "CHANNELS": 32, "num_warps": 8},
+    "write_tables": {"BINS": 8, "num_warps": 2},
+    "gather_tiles": {"TILE_Y": 2, "TILE_X": 4, "CHANNELS": 32, "BOXES": 32, "UNROLL": 1, "num_warps": 1},
     "apply_table": {"BLOCK": 256, "num_warps": 8},
     "taps": {"SAMPLES": 8, "CHANNELS": 32, "num_warps": 8},
     "sum_runs": {"CHANNELS": 32, "ENTRIES": 4, "num_warps": 4},
     "sum_lists": {"LISTS": 16, "CHANNELS": 16, "num_warps": 8},
 }
 
+BY_DEVICE = {"cuda": _NVIDIA, "xpu": _INTEL, "cpu": _NVIDIA}  # the CPU's is for the interpreter
+
 
 def shape_of(kernel: str, device: torch.device) -> dict[str, int]:
-    return (_INTEL if device.type == "xpu" else _NVIDIA)[kernel]
+    return BY_DEVICE[device.type][kernel]
 
 
 def blocks(length: int, block: int) -> int:

@@ -1,0 +1,164 @@
+"""roi_pool and the position-sensitive operators, and what they share with roi_align."""
+
+import functools
+
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from support.boxes import bin_counts, maps_and_boxes, scales, scattered_boxes
+from support.comparing import Ours, assert_close, leaf, noise, stock_in_float64
+from torchvision import ops
+
+NAN, INF = float("nan"), float("inf")
+OPERATORS = {
+    "roi_align": functools.partial(ops.roi_align, output_size=2, sampling_ratio=2),
+    "roi_align adaptive": functools.partial(ops.roi_align, output_size=2, aligned=True),
+    "ps_roi_align": functools.partial(ops.ps_roi_align, output_size=2),
+    "ps_roi_pool": functools.partial(ops.ps_roi_pool, output_size=2),
+    "roi_pool": functools.partial(ops.roi_pool, output_size=2),
+}
+every_operator = pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)
+
+
+@given(st.data(), bin_counts, scales, st.integers(-1, 2))
+def test_ps_roi_align_matches_the_stock_kernel(ours, data, size, scale, ratio):
+    size = min(size[0], 2), min(size[1], 2)
+    case = data.draw(maps_and_boxes(planes=size[0] * size[1]))
+    ours.assert_matches_stock(
+        lambda x, boxes: ops.ps_roi_align(x, boxes, size, scale, ratio), *case
+    )
+
+
+@given(st.data(), bin_counts, st.sampled_from([1.0, 0.5]))
+def test_ps_roi_pool_matches_the_stock_kernel(ours, data, size, scale):
+    size = min(size[0], 2), min(size[1], 3)
+    case = data.draw(maps_and_boxes(planes=size[0] * size[1]))
+    ours.assert_matches_stock(lambda x, boxes: ops.ps_roi_pool(x, boxes, size, scale), *case)
+
+
+@given(maps_and_boxes(), bin_counts, scales)
+def test_roi_pool_matches_the_stock_kernel(ours, case, size, scale):
+    ours.assert_matches_stock(lambda x, boxes: ops.roi_pool(x, boxes, size, scale), *case)
+
+
+@pytest.mark.parametrize("operator", [ops.roi_pool, ops.ps_roi_pool])
+def test_bin_edges_round_as_in_the_stock_float32_kernel(ours, operator):
+    """In float32, 7 * (57 / 7) is more than 57, so the last bin takes one more pixel."""
+    maps = leaf(torch.arange(64.0).expand(1, 7, 3, 64))
+    box = torch.tensor([[0, 0, 0, 56 if operator is ops.roi_pool else 57, 1.0]])
+    output, grad = ours.both_passes(lambda x, boxes: operator(x, boxes, (1, 7)), maps, box)
+    expected = operator(maps, box, (1, 7))
+    expected.backward(noise(*expected.shape, seed=1).float())
+    assert grad[..., 57].any()
+    assert_close(output, expected.detach())
+    assert_close(grad, maps.grad)
+
+
+@every_operator
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_lower_precisions_only_round_the_result(ours, operator, dtype):
+    ours.assert_matches_stock(
+        operator, leaf(noise(2, 8, 6, 9, dtype=dtype)), scattered_boxes(6, 2, 6, 9, dtype)
+    )
+
+
+@every_operator
+def test_gradcheck(ours, operator):
+    # Away from the far edge, where ps_roi_pool's stock backward is not its derivative.
+    ours.gradcheck(operator, leaf(noise(2, 4, 6, 7)), scattered_boxes(3, 2, 4, 5))
+
+
+@every_operator
+def test_channel_first_gradients_and_outputs_as_compiled_graphs_expect(ours, operator):
+    maps = leaf(noise(2, 8, 6, 9).contiguous(memory_format=torch.channels_last))
+    assert all(
+        t.is_contiguous() for t in ours.both_passes(operator, maps, scattered_boxes(3, 2, 6, 9))
+    )
+
+
+def _assert_only_the_bad_rows_suffer(ours, operator, bad_rows):
+    maps, good = (
+        leaf(noise(2, 4, 6, 9, dtype=torch.float32)),
+        scattered_boxes(2, 2, 6, 9, torch.float32),
+    )
+    boxes = torch.cat([good, torch.tensor(bad_rows)])
+    output, grad = ours.both_passes(operator, maps, boxes)
+
+    def good_rows_padded(x, boxes):
+        return torch.cat([operator(x, boxes), x.new_full((len(bad_rows), *output.shape[1:]), NAN)])
+
+    expected_output, expected_grad = stock_in_float64(good_rows_padded, maps, good)
+    assert_close(output, expected_output)
+    assert_close(grad, expected_grad)
+
+
+@every_operator
+def test_a_box_that_is_not_finite_gives_nan_and_no_gradient(ours, operator):
+    rows = [[0, NAN, 0, 3, 3], [1, 0, 0, 3, INF], [0, -INF, 0, INF, 3], [0, -3e38, 0, 3e38, 3]]
+    _assert_only_the_bad_rows_suffer(ours, operator, rows)
+
+
+@every_operator
+def test_a_bad_batch_index_on_a_gpu_gives_nan_and_no_gradient(ours, operator):
+    on_gpu = Ours("xpu", ours.route) if ours.device == "cpu" else ours  # the simulated one
+    _assert_only_the_bad_rows_suffer(
+        on_gpu, operator, [[index, 0, 0, 3, 3] for index in (-1, 2, 1e20, NAN)]
+    )
+
+
+@every_operator
+@pytest.mark.parametrize("index", [-1, 2])
+def test_a_bad_batch_index_on_the_cpu_is_named(operator, index):
+    boxes = torch.tensor([[0, 0, 0, 3, 3.0], [index, 0, 0, 3, 3]])
+    with pytest.raises(IndexError, match=f"box 1 has the batch index {index}, but the input has 2"):
+        Ours("cpu", "torch").both_passes(operator, torch.ones(2, 4, 6, 9), boxes)
+
+
+@every_operator
+def test_huge_finite_boxes_give_finite_results(ours, operator):
+    boxes = torch.tensor(
+        [[0, -1e30, -1e30, 1e30, 1e30], [0, 1e12, 0, 3e12, 5], [0, -7e8, -5e8, 7e8, 5e8]]
+    )
+    results = ours.both_passes(operator, leaf(noise(1, 4, 3, 4, dtype=torch.float32)), boxes)
+    assert all(result.isfinite().all() for result in results)
+
+
+@pytest.mark.parametrize(
+    ("maps", "boxes", "size", "message"),
+    [
+        (torch.ones(4, 6, 9), torch.zeros(1, 5), 2, r"shape \[N, C, H, W\]"),
+        (torch.ones(1, 4, 6, 9), torch.zeros(1, 4), 2, r"shape \[K, 5\]"),
+        (torch.ones(1, 4, 6, 9), torch.zeros(1, 5), 0, "output_size must be from 1 to 32767"),
+        (torch.ones(1, 4, 6, 9), torch.zeros(1, 5), 40000, "output_size must be from 1 to 32767"),
+        (torch.ones(1, 4, 6, 9).long(), torch.zeros(1, 5), 2, "not torch.int64"),
+        (torch.ones(1, 1, 1, 2**24 + 1, dtype=torch.half), torch.zeros(1, 5), 2, "16777216 pixels"),
+    ],
+)
+def test_bad_arguments_name_their_fault(plain, maps, boxes, size, message):
+    def call(maps, boxes):
+        return torch.ops.torchvision.roi_align(maps, boxes, 1.0, size, size, 2, False)
+
+    with pytest.raises((RuntimeError, TypeError), match=message):
+        plain.both_passes(call, maps, boxes)
+
+
+@every_operator
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
+def test_working_in_small_pieces_gives_the_same_result(ours, operator, dtype, monkeypatch):
+    limits = {
+        "plain.boxes._BINS_AT_ONCE": 8,
+        "plain.boxes._PIXELS_AT_ONCE": 20,
+        "plain.boxes._BYTES_AT_ONCE": 200,
+        "plain.box_samples._SAMPLES_AT_ONCE": 22,
+    }
+    if ours.route == "triton":
+        limits = {
+            f"kernels.boxes.{name}": 1
+            for name in ("_POOL_SCRATCH", "_LEAST_SCRATCH", "_CHANNEL_STEP")
+        }
+    for name, value in limits.items():
+        monkeypatch.setattr(f"xpu_compile_enable.ops.{name}", value)
+    for channels, count in [(8, 3), (8, 1)]:  # these split the boxes, and the channels
+        maps = leaf(noise(2, channels, 7, 8, dtype=dtype))
+        ours.assert_matches_stock(operator, maps, scattered_boxes(count, 2, 7, 8, dtype))
