@@ -66,6 +66,7 @@ def measure(name: str, options: argparse.Namespace) -> Record:
     gpu = None if device.type == "cpu" else getattr(torch, device.type)
     gc.collect()  # the previous model
     if gpu:
+        gpu.init()
         gpu.reset_peak_memory_stats(device)
     record = train(name, device, small=options.small, steps=options.steps)
     return {**record, "peak_mib": gpu and round(gpu.max_memory_allocated(device) / 2**20)}
