@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 import traceback
 from typing import Callable, Literal, NamedTuple
 
@@ -16,6 +16,8 @@ from .operator_cases import CASES, NMS, TORCHVISION_CASES, Case
 _HALF_PRECISIONS = (torch.float16, torch.bfloat16)
 # Of the largest value in a result, by the result's dtype.
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+# The plugin replaces only their backward, and XPU has no forward before torch 2.7.
+_STOCK_FORWARDS = ("torchvision::roi_pool", "torchvision::deform_conv2d")
 
 
 class Finding(NamedTuple):
@@ -30,11 +32,17 @@ class Check(NamedTuple):
     compute: Callable[[torch.device], list[Tensor]]
     reference: Callable[[], list[Tensor]] | None = None  # on the CPU, in float64
     runs: int = 3
-    needs: str | None = None  # a package that may be absent
+    needs: str | None = None  # a module that may be absent
     is_a_model: bool = False
 
-    def missing_package(self) -> str | None:
-        return self.needs if self.needs and not importlib.util.find_spec(self.needs) else None
+    def obstacle(self) -> str | None:
+        """Why this check cannot run here."""
+        try:
+            if self.needs:
+                importlib.import_module(self.needs)
+        except ImportError as error:
+            return first_line(error)
+        return None
 
 
 def judge(check: Check, device: torch.device, expected: list[Tensor] | None) -> Finding:
@@ -42,6 +50,8 @@ def judge(check: Check, device: torch.device, expected: list[Tensor] | None) -> 
     try:
         first, *others = ([part.cpu() for part in check.compute(device)] for _ in range(check.runs))
     except Exception as error:
+        if _lacks_stock_forward(error):
+            return Finding("skipped", f"this torch has no such operator on {device.type}")
         return Finding(
             "raises", first_line(error).partition(", but you set")[0], traceback.format_exc()
         )
@@ -53,6 +63,11 @@ def judge(check: Check, device: torch.device, expected: list[Tensor] | None) -> 
     if not all(all(map(torch.equal, first, other)) for other in others):
         return Finding("varies", "the same inputs gave different bits")
     return Finding("ok")
+
+
+def _lacks_stock_forward(error: Exception) -> bool:
+    named = any(f"'{name}'" in first_line(error) for name in _STOCK_FORWARDS)
+    return named and isinstance(error, NotImplementedError)
 
 
 def _difference(actual: Tensor, right: Tensor) -> str | None:
@@ -113,7 +128,7 @@ CHECKS = (
         "detectron2 EventStorage",
         "event_storage",
         workloads.log_outside_an_event_storage,
-        needs="detectron2",
+        needs="detectron2.utils.events",
     ),
     Check(
         "Mask R-CNN, trained twice", "roi_align", workloads.train_mask_rcnn, runs=2, is_a_model=True

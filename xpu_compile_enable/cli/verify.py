@@ -117,8 +117,8 @@ def _row(check: Check, device: torch.device, show: Callable[..., None]) -> dict[
     show(f"{check.name:<{_NAME_WIDTH}}", end="")
     _enable(device)
     state, reason = next(patch[1:] for patch in xce.status() if patch.name == check.patch)
-    if package := check.missing_package():
-        stock = plugin = Finding("skipped", f"{package} is not installed")
+    if obstacle := check.obstacle():
+        stock = plugin = Finding("skipped", obstacle)
     elif state == "disabled":
         stock = plugin = Finding("skipped", f"{check.patch} is disabled: {reason}")
     else:

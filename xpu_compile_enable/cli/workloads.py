@@ -27,7 +27,7 @@ def train_mask_rcnn(device: torch.device) -> list[Tensor]:
     for _ in range(_STEPS):
         images, targets = zip(*(_picture_of_a_square(label, device) for label in (1, 2)))
         optimizer.zero_grad()
-        sum(model(images, targets).values()).backward()
+        torch.stack([*model(images, targets).values()]).sum().backward()
         optimizer.step()
     return [weight.detach() for weight in model.parameters()]
 

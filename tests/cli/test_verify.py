@@ -1,0 +1,77 @@
+import json
+
+import pytest
+import torch
+
+import xpu_compile_enable as xce
+from xpu_compile_enable.cli import checks, main
+
+
+def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command):
+    result = command("verify", "--json")
+    assert result.returncode == 0, result.stderr
+    report = json.loads(result.stdout)
+    rows = {row["name"]: row for row in report["checks"]}
+    assert report["ok"] and report["device"] == "the simulated XPU"
+    assert "PASSED on the simulated XPU" in result.stderr
+    assert all(name in result.stderr for name in rows)
+
+    not_ok = {name for name, row in rows.items() if row["plugin"]["verdict"] != "ok"}
+    absent_from_xpu = {"roi_pool", "deform_conv2d", "autocast roi_pool", "autocast deform_conv2d"}
+    has_all_operators = torch.__version__ >= "2.7"
+    assert not_ok - {"detectron2 EventStorage"} == (set() if has_all_operators else absent_from_xpu)
+    stock = {name: row["stock"]["verdict"] for name, row in rows.items()}
+    assert stock["grid_sample 2-D"] == stock["autocast ps_roi_pool"] == "raises"
+    assert stock["roi_pool"] == ("varies" if has_all_operators else "skipped")
+    assert stock["sparse embeddings"] == ("ok" if torch.__version__ >= "2.6" else "raises")
+    assert stock["Mask R-CNN, trained twice"] == ("raises" if torch.__version__ >= "2.6" else "ok")
+
+
+def test_every_patch_that_a_user_can_feel_has_a_row():
+    only_for_the_torchvision_route = {"is_compile_supported", "hash_storage", "roi_align_gate"}
+    names = {patch.name for patch in xce.status()} - only_for_the_torchvision_route
+    assert {check.patch for check in checks.CHECKS} == names
+
+
+@pytest.mark.parametrize(
+    ("compute", "verdict"),
+    [
+        (lambda device: [torch.ones(3)], "ok"),
+        (lambda device: [torch.ones(3) + 1e-3], "wrong"),
+        (lambda device: [torch.ones(1)], "wrong"),
+        (lambda device: [torch.ones(3).half()], "wrong"),
+        (lambda device: [torch.ones(3) * torch.nan], "wrong"),
+        (lambda device: [torch.ones(3) + torch.rand(3) * 1e-5], "varies"),
+        (lambda device: [torch.ones(3) @ torch.ones(2)], "raises"),
+    ],
+)
+def test_each_kind_of_fault_fails_the_command(monkeypatch, capsys, compute, verdict):
+    check = checks.Check("toy", "roi_align", compute, lambda: [torch.ones(3)])
+    monkeypatch.setattr(checks, "CHECKS", [check])
+    assert main(["verify", "--device", "cpu"]) == (verdict != "ok")
+    output = capsys.readouterr().out
+    assert f"toy {verdict} {verdict}" in " ".join(output.split())
+    assert f"{'PASSED' if verdict == 'ok' else 'FAILED'} on the CPU" in output
+
+
+def test_a_skipped_row_says_why(monkeypatch, capsys):
+    absent = checks.Check("absent", "roi_align", pytest.fail, needs="no_such_package")
+    left_out = checks.Check("left out", "nll_loss", pytest.fail)
+    monkeypatch.setattr(checks, "CHECKS", [absent, left_out])
+    monkeypatch.setenv("XPU_COMPILE_ENABLE_SKIP", "nll_loss")
+    assert main(["verify", "--device", "CPU"]) == 0
+    output = capsys.readouterr().out
+    assert "No module named 'no_such_package'" in output and "skipped by name" in output
+
+
+@pytest.mark.parametrize(
+    ("device", "message"),
+    [
+        ("gpu", "choose from xpu, cuda, cpu"),
+        ("cuda:99", "finds no device cuda:99"),
+        ("cpu,xpu", "cpu,xpu"),
+    ],
+)
+def test_a_bad_device(capsys, device, message):
+    assert main(["verify", "--device", device]) == 2
+    assert message in capsys.readouterr().err
