@@ -1,0 +1,188 @@
+"""Every check, each against a real installation. `nox` runs all but `sweep`; `nox -l` lists them.
+
+An environment takes about 5 GB, so it is deleted when its session ends. `nox -r` keeps them.
+"""
+
+import functools
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+import nox
+
+nox.needs_version = ">=2025.2.9"
+nox.options.default_venv_backend = "uv"
+
+ROOT = Path(__file__).parent.resolve()
+MAIN_TORCH = "2.14"  # runs the slow tests too
+TESTED_TORCHES = ("2.4", "2.6", "2.9", MAIN_TORCH)
+SWEPT_TORCHES = tuple(f"2.{minor}" for minor in range(4, 17))
+
+TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "numpy", "setuptools", "ninja")
+TRAINING_LIBRARIES = ("lightning", "transformers", "scikit-image", "pycocotools", "scipy", "timm")
+ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "PYTHONDONTWRITEBYTECODE": None,  # without .pyc files, each import of torch takes seconds more
+}
+
+
+def torch_pair(torch):
+    minor = int(torch.partition(".")[2])
+    return (
+        f"torch=={torch}.*",
+        "torchvision>=0.29.1" if minor >= 14 else f"torchvision==0.{minor + 15}.*",
+    )
+
+
+def disposable(function):
+    """Delete the session's environment afterwards."""
+
+    @functools.wraps(function)
+    def run(session, **parameters):
+        session.env.update(ENVIRONMENT)
+        try:
+            function(session, **parameters)
+        finally:
+            if not session.virtualenv.reuse_existing:
+                shutil.rmtree(session.virtualenv.location)
+
+    return run
+
+
+def require_program(session, name, advice):
+    if not shutil.which(name):
+        stop = session.error if os.environ.get("CI") else session.skip
+        stop(f"needs {name}: {advice}")
+
+
+def pytest_without_skips(session, python, folder):
+    """For tests that skip where their dependencies are absent, which here would hide a fault."""
+    with tempfile.TemporaryDirectory() as scratch:
+        report = Path(scratch) / "report.xml"
+        session.run(python, "-m", "pytest", "-ra", f"--junitxml={report}", folder, *session.posargs)
+        if ElementTree.parse(report).find(".//skipped") is not None:
+            session.error(f"no test in {folder} may be skipped here")
+
+
+@nox.session
+@disposable
+def lint(session):
+    """ruff on everything, and mypy on the source."""
+    session.install("ruff", "mypy", "-e", ".", *torch_pair(MAIN_TORCH))
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+
+
+@nox.session
+@disposable
+def packaging(session):
+    """A wheel, and an install from git's HEAD, each run `verify` outside the checkout."""
+    session.install(*torch_pair(MAIN_TORCH))
+    with tempfile.TemporaryDirectory() as outside, session.chdir(outside):
+        session.run("uv", "build", "--out-dir", outside, ROOT, external=True)
+        (wheel,) = Path(outside).glob("*.whl")
+        for source in (str(wheel), f"git+{ROOT.as_uri()}"):
+            session.install("--reinstall-package", "xpu-compile-enable", source)
+            session.run("xpu-compile-enable", "verify")
+            # `run` needs a file that no module imports.
+            status = session.run(
+                *("xpu-compile-enable", "run", "-m", "xpu_compile_enable", "status"),
+                env={"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
+                silent=True,
+            )
+            if " active " not in status:
+                session.error(f"`run` activated nothing:\n{status}")
+
+
+@nox.session
+@disposable
+def intel(session):
+    """Compile every Triton kernel for Intel GPUs."""
+    require_program(session, "ocloc", "apt install intel-opencl-icd")
+    session.install("-e", ".", *torch_pair("2.6"), *TEST_TOOLS)
+    # The two are the same Python package.
+    session.run_install("uv", "pip", "uninstall", "triton", external=True)
+    session.install("triton-xpu==3.3.0b1")
+    pytest_without_skips(session, "python", "tests/intel")
+
+
+@nox.session
+@disposable
+def detectron2(session):
+    """Train detectron2's models. It is on conda-forge, not on PyPI."""
+    require_program(session, "micromamba", "see https://mamba.readthedocs.io")
+    conda = Path(session.virtualenv.location) / "conda"
+    python = str(conda / "bin" / "python")
+    if not conda.exists():
+        session.run_install(
+            *("micromamba", "create", "--quiet", "--yes", "--prefix", conda),
+            *("--override-channels", "--channel", "conda-forge"),
+            *("python=3.10", "detectron2=0.6=cpu*", "pytorch=2.5.1=cpu*", "torchvision=*=cpu*"),
+            *("pytest", "hypothesis", "wrapt", "packaging"),
+            external=True,
+        )
+    session.install("--python", python, "--no-deps", "-e", ".")
+    pytest_without_skips(session, python, "tests/detectron2")
+
+
+@nox.session
+@nox.parametrize("torch", TESTED_TORCHES, ids=TESTED_TORCHES)
+@disposable
+def tests(session, torch):
+    """The test suite on one version of torch. Arguments after `--` go to pytest."""
+    whole = torch == MAIN_TORCH
+    session.install(
+        "-e", ".", *torch_pair(torch), *TEST_TOOLS, *(TRAINING_LIBRARIES if whole else ())
+    )
+    selection = () if whole else ("-m", "not slow")
+    session.run(
+        "pytest", "-n", "2", "--dist=worksteal", "--durations=10", *selection, *session.posargs
+    )
+
+
+@nox.session(default=False, venv_backend="none")
+def sweep(session):
+    """`verify` on each minor version of torch, or those after `--`, and a table of the patches."""
+    reports = {torch: verify_on(session, torch) for torch in session.posargs or SWEPT_TORCHES}
+    print(compatibility_table(reports))
+    if failed := [torch for torch, report in reports.items() if not report["ok"]]:
+        session.error(f"verify failed on torch {', '.join(failed)}")
+
+
+def verify_on(session, torch):
+    with tempfile.TemporaryDirectory() as folder:
+        python = Path(folder) / "bin" / "python"
+        session.run("uv", "venv", "--quiet", "--python", sys.executable, folder)
+        session.run("uv", "pip", "install", "--quiet", "--python", python, ROOT, *torch_pair(torch))
+
+        def report(*arguments, **variables):
+            command = (python, "-I", "-m", "xpu_compile_enable", *arguments, "--json")
+            options = {"silent": True, "stderr": None, "success_codes": (0, 1, 2)}
+            return json.loads(session.run(*command, env={**ENVIRONMENT, **variables}, **options))
+
+        # The route under which no patch is off by choice.
+        status = report(
+            "run", "-m", "xpu_compile_enable", "status", XPU_COMPILE_ENABLE_ROUTE="torchvision"
+        )
+        return {**report("verify"), "patches": status["patches"]}
+
+
+def compatibility_table(reports):
+    marks = {"active": "●", "not-needed": "–", "pending": "?"}
+    columns = [
+        {
+            "Patch": torch,
+            "torchvision": ".".join(report["versions"]["torchvision"].split(".")[:2]),
+            **{f"`{p['name']}`": marks.get(p["state"], p["state"]) for p in report["patches"]},
+            "`verify`": "pass" if report["ok"] else "FAIL",
+        }
+        for torch, report in reports.items()
+    ]
+    rows = [f"| {name} | {' | '.join(column[name] for column in columns)} |" for name in columns[0]]
+    rows.insert(1, "|---|" + ":-:|" * len(columns))
+    return "\n".join(rows)
