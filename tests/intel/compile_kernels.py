@@ -18,7 +18,7 @@ from triton.runtime.jit import JITFunction, mangle_type
 
 from xpu_compile_enable.ops import examples
 from xpu_compile_enable.ops.boxes import Pooling, Rule
-from xpu_compile_enable.ops.kernels import axes, boxes, sampling, shapes
+from xpu_compile_enable.ops.kernels import axes, boxes, maxima, sampling, shapes
 from xpu_compile_enable.ops.sampling import Interpolation, Padding, Sampler
 
 DEVICES = ("pvc", "dg2")  # Data Center GPU Max, and Arc A-series
@@ -38,10 +38,13 @@ def launch_everything():
             if rule in (Rule.ALIGN, Rule.MEAN):
                 boxes.pool(maps, rois, pooling)
             if rule != Rule.MEAN:
-                boxes.spread(grad, rois, maps.shape, pooling, grad.int() if rule == Rule.MAX else None)
+                boxes.spread(
+                    grad, rois, maps.shape, pooling, grad.int() if rule == Rule.MAX else None
+                )
 
         stack, table, _ = examples.EXAMPLES["axes.apply_table"](torch.device("cpu"))
         axes.apply_table(stack.to(dtype), table, dtype)
+        maxima.backward(stack.to(dtype), stack.long(), 9, 11)
 
         variants = list(itertools.product((2, 3), Interpolation, Padding))
         for rank, interpolation, padding in variants if every_variant else variants[:1]:
@@ -50,7 +53,9 @@ def launch_everything():
                 sampler = Sampler(interpolation, padding, align_corners=rank == 3)
                 sampling.backward(maps.new_zeros(2, 32, 5), input, grid, sampler, True, True)
     in_pixels = Sampler(Interpolation.LINEAR, Padding.ZEROS, False, in_pixels=True)
-    sampling.backward(*map(torch.zeros, [(2, 3, 5), (2, 3, 3, 3), (2, 5, 2)]), in_pixels, True, True)
+    sampling.backward(
+        *map(torch.zeros, [(2, 3, 5), (2, 3, 3, 3), (2, 5, 2)]), in_pixels, True, True
+    )
 
 
 def recorded_launches():
@@ -65,7 +70,9 @@ def recorded_launches():
             is_tensor = isinstance(value, torch.Tensor)
             scalar = "fp32" if isinstance(value, float) else "i32"
             signature[parameter.name] = mangle_type(value) if is_tensor else scalar
-            if not parameter.do_not_specialize and (is_tensor or (scalar == "i32" and value % 16 == 0)):
+            if not parameter.do_not_specialize and (
+                is_tensor or (scalar == "i32" and value % 16 == 0)
+            ):
                 hints[(parameter.num,)] = [["tt.divisibility", 16]]
         source = triton.compiler.ASTSource(kernel, signature, keywords, hints)
         launches[source.hash()] = source, options

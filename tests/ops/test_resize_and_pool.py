@@ -99,6 +99,8 @@ def test_the_gradient_has_the_stock_layout(ours, name):
 
 @every_resizer
 def test_an_empty_batch(plain, rank, resize):
+    if plain.device == "cuda" and getattr(resize, "keywords", {}).get("antialias"):
+        pytest.skip("the stock forward fails to launch")
     plain.assert_matches_stock(lambda x: resize(x, [3] * rank), leaf(noise(0, 2, *[4] * rank)))
 
 

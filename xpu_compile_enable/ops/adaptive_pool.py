@@ -5,9 +5,8 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from . import axes
-from .lists import add_at
-from .tensors import stock_memory_format, working_dtype
+from . import axes, routes
+from .tensors import stock_memory_format
 
 
 def _windows(inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
@@ -23,11 +22,11 @@ def average_backward(grad: Tensor, input: Tensor, *, route: str) -> Tensor:
 
 
 def max_backward(grad: Tensor, input: Tensor, indices: Tensor, *, route: str) -> Tensor:
-    """One entry for each output is so little work that Triton would not pay."""
-    result = grad.new_zeros(input.shape)
-    if grad.numel():
-        pixels = input.shape[-2] * input.shape[-1]
-        planes = torch.arange(0, input.numel(), pixels, device=grad.device)
-        positions = indices.reshape(len(planes), -1) + planes[:, None]
-        add_at(result.view(-1), positions.flatten(), grad.flatten().to(working_dtype(grad)))
-    return result.contiguous(memory_format=stock_memory_format(input))
+    if indices.shape != grad.shape or grad.shape[:-2] != input.shape[:-2]:
+        shapes = f"{list(grad.shape)}, {list(input.shape)} and {list(indices.shape)}"
+        raise RuntimeError(f"the gradient, input and indices do not fit together: {shapes}")
+    if not grad.numel():
+        return torch.zeros_like(input)
+    planes = grad.flatten(0, -3), indices.flatten(0, -3)
+    result = routes.run(route, "maxima.backward", *planes, *input.shape[-2:])
+    return result.view(input.shape).contiguous(memory_format=stock_memory_format(input))

@@ -22,7 +22,7 @@ class Rule(enum.IntEnum):
     ALIGN = 0
     MEAN = 1  # ps_roi_pool's forward, which never reads the last row and column
     MEAN_TO_EDGE = 2  # its backward, which does write them
-    MAX = 3  # roi_pool's bins, a pixel wider each way in case that the device rounds differently
+    MAX = 3  # roi_pool's bins, a hair wider, in case that the stock forward rounded otherwise
 
 
 class Pooling(NamedTuple):

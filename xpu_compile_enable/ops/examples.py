@@ -13,7 +13,7 @@ from .boxes import Pooling, Rule
 from .sampling import Interpolation, Padding, Sampler
 
 _POOLING = Pooling(Rule.ALIGN, scale=0.5, rows=3, columns=2, ratio=0, aligned=True)
-_CHANNELS = 32  # a multiple of 16, as in most models, so that the compiled kernel serves them too
+_CHANNELS = 128  # the kernels compiled for this many serve most models too
 
 
 def _wave(device: torch.device, *shape: int) -> Tensor:
@@ -47,9 +47,15 @@ def _sampling_backward(device: torch.device) -> tuple[Any, ...]:
     return grad, input, _wave(device, 2, 13, 2), sampler, True, True
 
 
+def _maxima_backward(device: torch.device) -> tuple[Any, ...]:
+    argmax = torch.tensor([[[4, 4], [6, 4]], [[0, 2], [7, 7]]], device=device)
+    return _wave(device, 2, 2, 2), argmax, 3, 3
+
+
 EXAMPLES: dict[str, Callable[[torch.device], tuple[Any, ...]]] = {
     "boxes.pool": _pool,
     "boxes.spread": _spread,
     "axes.apply_table": _apply_table,
+    "maxima.backward": _maxima_backward,
     "sampling.backward": _sampling_backward,
 }

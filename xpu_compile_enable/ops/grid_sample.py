@@ -34,3 +34,8 @@ def backward(
         route,
     )
     return grad_input, grad_grid.view(grid.shape)
+
+
+def cudnn_backward(input: Tensor, grid: Tensor, grad: Tensor, *, route: str) -> sampling.Gradients:
+    options = sampling.Interpolation.LINEAR, sampling.Padding.ZEROS, True
+    return backward(grad, input, grid, *options, [True, True], route=route)

@@ -66,12 +66,13 @@ def cut_bin(
         origin = (start - shift) + cell * extent
         count = tl.where(ratio > 0, ratio + zero, tl.ceil(extent))
     else:
-        margin = 1 if RULE == MAX else 0
+        inclusive = 1 if RULE == MAX else 0
+        slack = 1e-6 if RULE == MAX else 0.0
         limit = zero + (side - 1 if RULE == MEAN else side)
         start, end = _round_half_away(start), _round_half_away(end)
-        width = divide(tl.maximum(end - start + margin, 1) + zero, bins + zero)
-        first = tl.minimum(tl.maximum(start + tl.floor(cell * width) - margin, 0), limit)
-        last = tl.minimum(tl.maximum(start + tl.ceil((cell + 1) * width) + margin, 0), limit)
+        width = divide(tl.maximum(end - start + inclusive, 1) + zero, bins + zero)
+        first = tl.minimum(tl.maximum(start + tl.floor(cell * width * (1 - slack)), 0), limit)
+        last = tl.minimum(tl.maximum(start + tl.ceil((cell + 1) * width * (1 + slack)), 0), limit)
         origin, extent, count = first - 0.5, last - first, last - first
     return origin, extent, count
 

@@ -205,7 +205,9 @@ def gather_tiles(
     ) * planes + plane
     target = result + layer_of_channel * height * width + pixel
     inside = wanted & (tile_y * TILE_Y + y < height) & (tile_x * TILE_X + x < width)
-    tl.store(target, total + tl.load(target, inside & (resume != 0), 0), inside)
+    if resume != 0:
+        total += tl.load(target, inside, 0)
+    tl.store(target, total, inside)
 
 
 @triton.jit

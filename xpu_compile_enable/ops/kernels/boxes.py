@@ -15,7 +15,8 @@ from .memory import dense, to_rows, unfilled
 from .shapes import blocks, shape_of
 
 _POOL_SCRATCH = 2**27  # bytes
-_SPREAD_SCRATCH = 0.24  # of the gradients that come in and go out
+# Of the tensors that come in and go out. Max pooling has two to rearrange, and gets more.
+_SPREAD_SCRATCH, _MAX_POOL_SCRATCH = 0.24, 0.92
 _LEAST_SCRATCH = 2**25
 _CHANNEL_STEP = 64
 
@@ -27,7 +28,7 @@ def pool(input: Tensor, rois: Tensor, pooling: Pooling) -> Tensor:
         input = input.reshape(images, -1, pooling.planes * height, width)
     input, channels = dense(input), input.shape[1]
     output = unfilled((len(rois), channels, pooling.rows, pooling.columns), input.dtype, device)
-    shape = shape_of("pool_bins", device)
+    shape = shape_of("pool_bins", device, channels)
     programs = len(rois) * blocks(pooling.rows * pooling.columns, shape["BINS"])
     for part in slices(channels, _channels_within(_POOL_SCRATCH, input.nbytes // channels)):
         cells, pitch = to_rows(input, part)
@@ -49,13 +50,14 @@ def spread(
     rois, scale = _in_working_precision(rois, pooling.scale, dtype)
     sources = [dense(grad)] if argmax is None else [grad.contiguous(), argmax.contiguous()]
 
-    shape = shape_of("gather_tiles", device)
+    shape = shape_of("gather_tiles", device, channels)
     tiles_y, tiles_x = blocks(height, shape["TILE_Y"]), blocks(width, shape["TILE_X"])
     table = tiles_y * shape["TILE_Y"] * pooling.rows + tiles_x * shape["TILE_X"] * pooling.columns
     table_bytes = table * dtype.itemsize + 4 * (5 + tiles_y + tiles_x)
     boxes_at_once, channels_at_once = _pieces(
         boxes, channels, table_bytes, sum(source.nbytes for source in sources),
         images * input_shape[1] * height * width * grad.element_size(),
+        _SPREAD_SCRATCH if argmax is None else _MAX_POOL_SCRATCH,
     )  # fmt: skip
 
     result = unfilled(input_shape, grad.dtype if boxes <= boxes_at_once else dtype, device)
@@ -87,14 +89,14 @@ def spread(
 
 
 def _pieces(
-    boxes: int, channels: int, table_bytes: int, grad_bytes: int, result_bytes: int
+    boxes: int, channels: int, table_bytes: int, grad_bytes: int, result_bytes: int, share: float
 ) -> tuple[int, int]:
     """How many boxes and channels to take at once.
 
     Each further group of boxes reads and writes the result again, and each further group of
     channels leaves fewer programs to run side by side. So split whichever side is the larger.
     """
-    budget = max(_LEAST_SCRATCH, int(_SPREAD_SCRATCH * (grad_bytes + result_bytes)))
+    budget = max(_LEAST_SCRATCH, int(share * (grad_bytes + result_bytes)))
     if grad_bytes > result_bytes or boxes * table_bytes > budget // 2:
         groups = blocks(grad_bytes + boxes * table_bytes, budget)
         return blocks(boxes, groups), channels

@@ -27,7 +27,7 @@ def sum_into(result: Tensor, rows: Tensor, pitch: int, pixel: Tensor, weight: Te
     starts = torch.searchsorted(pixel, every_pixel, out_int32=True)
     runs = unfilled((blocks(len(pixel), _RUN), channels), weight.dtype, device)
 
-    shape = shape_of("sum_runs", device)
+    shape = shape_of("sum_runs", device, channels)
     _sum_runs[(len(runs), blocks(channels, shape["CHANNELS"]))](
         rows,
         pixel,
@@ -42,7 +42,7 @@ def sum_into(result: Tensor, rows: Tensor, pitch: int, pixel: Tensor, weight: Te
         RUN=_RUN,
         **shape,
     )
-    shape = shape_of("sum_lists", device)
+    shape = shape_of("sum_lists", device, channels)
     _sum_lists[(images * blocks(area, shape["LISTS"]), blocks(channels, shape["CHANNELS"]))](
         rows,
         starts,

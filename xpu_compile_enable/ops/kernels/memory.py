@@ -33,7 +33,7 @@ def to_rows(maps: Tensor, channels: slice) -> tuple[Tensor, int]:
     if all_channels == 1 or cells == 1 or not maps.is_contiguous():
         return maps[:, channels], all_channels
     rows = unfilled((batch, cells, count), maps.dtype, maps.device)
-    shape = shape_of("transpose", maps.device)
+    shape = shape_of("transpose", maps.device, all_channels)
     programs = batch * blocks(cells, shape["CELLS"]) * blocks(count, shape["CHANNELS"])
     _transpose[(programs,)](maps, rows, channels.start, count, all_channels, cells, **shape)
     return rows, count

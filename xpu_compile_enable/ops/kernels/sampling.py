@@ -33,7 +33,7 @@ def backward(
     pixel, weight = unfilled(entries, torch.int32, device), unfilled(entries, dtype, device)
     grad_grid = unfilled(grid.shape, grid.dtype, device)
 
-    shape = shape_of("taps", device)
+    shape = shape_of("taps", device, channels)
     depth, height, width = (1, *input.shape[2:])[-3:]
     _taps[(blocks(images * samples, shape["SAMPLES"]),)](
         grad_rows, input_rows, grid.contiguous(), pixel, weight, grad_grid,

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import torch
 
-# Tuned on an NVIDIA H100.
+_FEW_CHANNELS = 16
+
+# Tuned on an NVIDIA H200.
 _NVIDIA = {
-    "transpose": {"CHANNELS": 64, "CELLS": 64, "num_warps": 4},
-    "pool_bins": {"BINS": 16, "CHANNELS": 128, "num_warps": 4},
+    "transpose": {"CHANNELS": 32, "CELLS": 64, "num_warps": 4},
+    "pool_bins": {"BINS": 8, "CHANNELS": 128, "num_warps": 4},
     "write_tables": {"BINS": 16, "num_warps": 1},
-    "gather_tiles": {"TILE_Y": 4, "TILE_X": 8, "CHANNELS": 64, "BOXES": 128, "UNROLL": 4, "num_warps": 1},
+    "gather_tiles": {"TILE_Y": 2, "TILE_X": 8, "CHANNELS": 128, "BOXES": 128, "UNROLL": 4, "num_warps": 1},
     "apply_table": {"BLOCK": 512, "num_warps": 4},
+    "gather_maxima": {"TILE_Y": 16, "TILE_X": 32, "num_warps": 2},
     "taps": {"SAMPLES": 32, "CHANNELS": 32, "num_warps": 4},
     "sum_runs": {"CHANNELS": 32, "ENTRIES": 32, "num_warps": 2},
-    "sum_lists": {"LISTS": 64, "CHANNELS": 32, "num_warps": 4},
+    "sum_lists": {"LISTS": 32, "CHANNELS": 32, "num_warps": 4},
 }
 
 # Intel GPUs have fewer registers for each lane. With these, ocloc reports no spills.
@@ -23,6 +26,7 @@ _INTEL = {
     "write_tables": {"BINS": 8, "num_warps": 2},
     "gather_tiles": {"TILE_Y": 2, "TILE_X": 4, "CHANNELS": 32, "BOXES": 32, "UNROLL": 1, "num_warps": 1},
     "apply_table": {"BLOCK": 256, "num_warps": 8},
+    "gather_maxima": {"TILE_Y": 8, "TILE_X": 32, "num_warps": 8},
     "taps": {"SAMPLES": 8, "CHANNELS": 32, "num_warps": 8},
     "sum_runs": {"CHANNELS": 32, "ENTRIES": 4, "num_warps": 4},
     "sum_lists": {"LISTS": 16, "CHANNELS": 16, "num_warps": 8},
@@ -31,8 +35,12 @@ _INTEL = {
 BY_DEVICE = {"cuda": _NVIDIA, "xpu": _INTEL, "cpu": _NVIDIA}  # the CPU's is for the interpreter
 
 
-def shape_of(kernel: str, device: torch.device) -> dict[str, int]:
-    return BY_DEVICE[device.type][kernel]
+def shape_of(kernel: str, device: torch.device, channels: int | None = None) -> dict[str, int]:
+    """With few channels, the block of them narrows, so that lanes are not left idle."""
+    shape = BY_DEVICE[device.type][kernel]
+    if channels is not None and channels <= _FEW_CHANNELS:
+        return {**shape, "CHANNELS": _FEW_CHANNELS}
+    return shape
 
 
 def blocks(length: int, block: int) -> int:
