@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import xpu_compile_enable as xce
+from xpu_compile_enable import _engine
 from xpu_compile_enable.cli import checks, main
 
 
@@ -15,6 +16,7 @@ def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command)
     assert report["ok"] and report["device"] == "the simulated XPU"
     assert "PASSED on the simulated XPU" in result.stderr
     assert all(name in result.stderr for name in rows)
+    assert ("starts without the plugin" in result.stderr) == (torch.__version__ < "2.5")
 
     not_ok = {name for name, row in rows.items() if row["plugin"]["verdict"] != "ok"}
     absent_from_xpu = {"roi_pool", "deform_conv2d", "autocast roi_pool", "autocast deform_conv2d"}
@@ -52,6 +54,15 @@ def test_each_kind_of_fault_fails_the_command(monkeypatch, capsys, compute, verd
     output = capsys.readouterr().out
     assert f"toy {verdict} {verdict}" in " ".join(output.split())
     assert f"{'PASSED' if verdict == 'ok' else 'FAILED'} on the CPU" in output
+
+
+def test_a_failed_patch_fails_the_command(monkeypatch, capsys):
+    *sound, last = _engine.PATCHES
+    broken = last._replace(module="torch", before=None, probe=lambda *_: 1 / 0)
+    monkeypatch.setattr(_engine, "PATCHES", [*sound, broken])
+    monkeypatch.setattr(checks, "CHECKS", [])
+    assert main(["verify", "--device", "cpu"]) == 1
+    assert f"{last.name} is failed: ZeroDivisionError" in capsys.readouterr().out
 
 
 def test_a_skipped_row_says_why(monkeypatch, capsys):

@@ -60,6 +60,7 @@ def _verify(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
     from .checks import CHECKS
 
     status.import_patched_modules()
+    notes = _notes_on_activation()
     with warnings.catch_warnings(record=True) as caught:  # they would break up the table
         warnings.simplefilter("always")
         rows = [_row(check, device, show) for check in CHECKS]
@@ -67,7 +68,7 @@ def _verify(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
     messages = list(dict.fromkeys(str(warning.message) for warning in caught))
     report = status.report()
 
-    notes = [message for message in messages if message.startswith("xpu-compile-enable")]
+    notes += [message for message in messages if message.startswith("xpu-compile-enable")]
     broken = [patch for patch in report["patches"] if patch["state"] in status.BROKEN]
     notes += [f"The patch {p['name']} is {p['state']}: {p['reason']}" for p in broken]
     verdicts = collections.Counter(row["plugin"]["verdict"] for row in rows)
@@ -84,6 +85,14 @@ def _verify(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
         "checks": rows,
         "warnings": messages,
     }
+
+
+def _notes_on_activation() -> list[str]:
+    """The checks call enable(), so they pass even where a script would start without the plugin."""
+    patches = xce.status()
+    if all(patch.state == "disabled" for patch in patches):
+        return [f"A script here starts without the plugin: {patches[0].reason}."]
+    return []
 
 
 def _open_device(name: str, show: Callable[..., None]) -> tuple[torch.device, str]:
