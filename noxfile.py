@@ -63,7 +63,8 @@ def pytest_without_skips(session, python, folder):
     """For tests that skip where their dependencies are absent, which here would hide a fault."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch) / "report.xml"
-        session.run(python, "-m", "pytest", "-ra", f"--junitxml={report}", folder, *session.posargs)
+        options = ("-ra", f"--junitxml={report}", *session.posargs)
+        session.run(python, "-m", "pytest", folder, *options, external=True)
         if ElementTree.parse(report).find(".//skipped") is not None:
             session.error(f"no test in {folder} may be skipped here")
 
@@ -127,6 +128,7 @@ def detectron2(session):
             external=True,
         )
     session.install("--python", python, "--no-deps", "-e", ".")
+    session.run(python, "-m", "xpu_compile_enable", "verify", external=True)  # it has a row for it
     pytest_without_skips(session, python, "tests/detectron2")
 
 
@@ -165,11 +167,14 @@ def verify_on(session, torch):
             options = {"silent": True, "stderr": None, "success_codes": (0, 1, 2)}
             return json.loads(session.run(*command, env={**ENVIRONMENT, **variables}, **options))
 
-        # The route under which no patch is off by choice.
-        status = report(
-            "run", "-m", "xpu_compile_enable", "status", XPU_COMPILE_ENABLE_ROUTE="torchvision"
-        )
-        return {**report("verify"), "patches": status["patches"]}
+        found = report("verify")
+        # One patch serves only this route, so `verify` finds it disabled.
+        route = {"XPU_COMPILE_ENABLE_ROUTE": "torchvision"}
+        on_that_route = report("run", "-m", "xpu_compile_enable", "status", **route)
+    for patch, other in zip(found["patches"], on_that_route["patches"]):
+        if patch["state"] == "disabled":
+            patch.update(other)
+    return found
 
 
 def compatibility_table(reports):
