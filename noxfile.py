@@ -18,11 +18,12 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv"
 
 ROOT = Path(__file__).parent.resolve()
-MAIN_TORCH = "2.14"  # runs the slow tests too
+MAIN_TORCH = "2.14"  # runs the slow and the interpreted tests too
 TESTED_TORCHES = ("2.4", "2.6", "2.9", MAIN_TORCH)
 SWEPT_TORCHES = tuple(f"2.{minor}" for minor in range(4, 17))
 
-TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "numpy", "setuptools", "ninja")
+# Up to Triton 3.6, its interpreter needs a conversion that NumPy 2.4 removed.
+TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "numpy<2.4", "setuptools", "ninja")
 TRAINING_LIBRARIES = ("lightning", "transformers", "scikit-image", "pycocotools", "scipy", "timm")
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
@@ -141,7 +142,7 @@ def tests(session, torch):
     session.install(
         "-e", ".", *torch_pair(torch), *TEST_TOOLS, *(TRAINING_LIBRARIES if whole else ())
     )
-    selection = () if whole else ("-m", "not slow")
+    selection = () if whole else ("-m", "not slow and not interpreted")
     session.run(
         "pytest", "-n", "2", "--dist=worksteal", "--durations=10", *selection, *session.posargs
     )

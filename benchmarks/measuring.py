@@ -59,7 +59,8 @@ def median_ms(function: Callable[[], object], device: str) -> float:
 
 
 def cost_of(problem: Problem, route: str | None, device: str) -> Cost:
-    with mode(route, device):
+    # A training step hands its backward to autograd's thread once, not once for each operator.
+    with mode(route, device), torch.autograd.set_multithreading_enabled(False):
         output = problem.forward()
         incoming = torch.randn_like(output)
 

@@ -4,12 +4,14 @@ The real launchers run on host tensors, so the signatures and shapes are the one
 Intel's Triton makes SPIR-V of each, and ocloc makes machine code of that.
 """
 
+import functools
 import itertools
 import json
 import subprocess
 import sys
 import tempfile
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 import triton
@@ -19,6 +21,7 @@ from triton.runtime.jit import JITFunction, mangle_type
 from xpu_compile_enable.ops import examples
 from xpu_compile_enable.ops.boxes import Pooling, Rule
 from xpu_compile_enable.ops.kernels import axes, boxes, maxima, sampling, shapes
+from xpu_compile_enable.ops.kernels.launching import intel_options
 from xpu_compile_enable.ops.sampling import Interpolation, Padding, Sampler
 
 DEVICES = ("pvc", "dg2")  # Data Center GPU Max, and Arc A-series
@@ -37,6 +40,10 @@ def launch_everything():
             grad = maps.new_zeros(3, 64 // pooling.planes, 2, 2)
             if rule in (Rule.ALIGN, Rule.MEAN):
                 boxes.pool(maps, rois, pooling)
+            if rule == Rule.ALIGN and not sensitive:
+                last = torch.channels_last
+                boxes.pool(maps.to(memory_format=last), rois, pooling)
+                boxes.spread(grad.to(memory_format=last), rois, maps.shape, pooling, None)
             if rule != Rule.MEAN:
                 boxes.spread(
                     grad, rois, maps.shape, pooling, grad.int() if rule == Rule.MAX else None
@@ -52,6 +59,7 @@ def launch_everything():
                 input, grid = maps.new_zeros(2, 32, *[3] * rank), maps.new_zeros(2, 5, rank)
                 sampler = Sampler(interpolation, padding, align_corners=rank == 3)
                 sampling.backward(maps.new_zeros(2, 32, 5), input, grid, sampler, True, True)
+    boxes.shield(torch.zeros(3, 5), 2, 1.0, 1e9)
     in_pixels = Sampler(Interpolation.LINEAR, Padding.ZEROS, False, in_pixels=True)
     sampling.backward(
         *map(torch.zeros, [(2, 3, 5), (2, 3, 3, 3), (2, 5, 2)]), in_pixels, True, True
@@ -68,7 +76,7 @@ def recorded_launches():
         hints = {}
         for parameter, value in zip(kernel.params, args):
             is_tensor = isinstance(value, torch.Tensor)
-            scalar = "fp32" if isinstance(value, float) else "i32"
+            scalar = parameter.annotation_type or ("fp32" if isinstance(value, float) else "i32")
             signature[parameter.name] = mangle_type(value) if is_tensor else scalar
             if not parameter.do_not_specialize and (
                 is_tensor or (scalar == "i32" and value % 16 == 0)
@@ -97,7 +105,7 @@ def build(spirv, device):
             file.write(spirv)
         command = ["ocloc", "compile", "-spirv_input", "-file", "kernel.spv", "-device", device]
         result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    return {"built": result.returncode == 0, "log": result.stdout + result.stderr}
+    return {"device": device, "built": result.returncode == 0, "log": result.stdout + result.stderr}
 
 
 def main(overrides="{}"):
@@ -108,10 +116,18 @@ def main(overrides="{}"):
     for source, options in recorded_launches():
         name = source.name.lstrip("_")
         if name in overrides or not overrides:
-            spirv = triton.compile(source, target=target, options=options).asm["spv"]
-            for device in DEVICES:
-                report = {"kernel": name, "device": device, "constants": str(source.constants)}
-                print(json.dumps({**report, **build(spirv, device)}), flush=True)
+            spirv = triton.compile(source, target=target, options=options | intel_options()).asm[
+                "spv"
+            ]
+            constants = {
+                source.fn.arg_names[index]: value for (index,), value in source.constants.items()
+            }
+            with ThreadPoolExecutor() as pool:
+                for report in pool.map(functools.partial(build, spirv), DEVICES):
+                    print(
+                        json.dumps({"kernel": name, "constants": str(constants), **report}),
+                        flush=True,
+                    )
 
 
 if __name__ == "__main__":

@@ -1,5 +1,4 @@
 import pytest
-
 from support.comparing import Ours
 
 
@@ -8,7 +7,9 @@ def device(request):
     return request.config.getoption("--device")
 
 
-@pytest.fixture(scope="session", params=["torch", "triton"])
+@pytest.fixture(
+    scope="session", params=["torch", pytest.param("triton", marks=pytest.mark.interpreted)]
+)
 def ours(request, device):
     """Our operators on each route. Triton runs in its interpreter unless --device names a GPU."""
     if request.param == "triton":

@@ -153,12 +153,8 @@ def test_working_in_small_pieces_gives_the_same_result(ours, operator, dtype, mo
         "plain.box_samples._SAMPLES_AT_ONCE": 22,
     }
     if ours.route == "triton":
-        limits = {
-            f"kernels.boxes.{name}": 1
-            for name in ("_POOL_SCRATCH", "_LEAST_SCRATCH", "_CHANNEL_STEP")
-        }
+        limits = {"kernels.boxes._TABLE_BYTES": 1}
     for name, value in limits.items():
         monkeypatch.setattr(f"xpu_compile_enable.ops.{name}", value)
-    for channels, count in [(8, 3), (8, 1)]:  # these split the boxes, and the channels
-        maps = leaf(noise(2, channels, 7, 8, dtype=dtype))
-        ours.assert_matches_stock(operator, maps, scattered_boxes(count, 2, 7, 8, dtype))
+    maps = leaf(noise(2, 8, 7, 8, dtype=dtype))
+    ours.assert_matches_stock(operator, maps, scattered_boxes(5, 2, 7, 8, dtype))

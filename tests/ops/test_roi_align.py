@@ -52,11 +52,12 @@ def test_a_thin_box_on_the_far_edge_fades_out(ours):
 
 
 def test_bfloat16_gradients_are_summed_in_float32(ours):
-    count = 4096 if ours.route == "torch" or ours.device != "cpu" else 288  # bfloat16 stalls at 256
+    if (ours.device, ours.route) == ("cpu", "triton"):
+        pytest.skip("takes the interpreter many minutes")
     _, grad = summed(
-        ours, aligning(), torch.ones(1, 1, 2, 2, dtype=torch.bfloat16), [[0, 0, 0, 1, 1]] * count
+        ours, aligning(), torch.ones(1, 1, 2, 2, dtype=torch.bfloat16), [[0, 0, 0, 1, 1]] * 4096
     )
-    assert grad.flatten().tolist() == [count / 4] * 4
+    assert grad.flatten().tolist() == [1024] * 4
 
 
 @given(maps_and_boxes(), bin_counts, scales, st.integers(-1, 3), st.booleans())

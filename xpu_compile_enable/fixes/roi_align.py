@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from types import ModuleType
 from typing import Any
 
@@ -35,17 +36,20 @@ def _allow_double_backward(settings: Settings, undo: Undo) -> None:
     from .. import _torch_private
 
     stock = _torch_private.shared_autograd_kernel(_torch_private.find_operator(_BACKWARD.operator))
+    seam = _torch_private.dispatch_key("BackendSelect")
 
-    def kernel(grad: torch.Tensor, *args: Any) -> torch.Tensor:
-        recording = grad.requires_grad and torch.is_grad_enabled()
-        if recording and torch.are_deterministic_algorithms_enabled():
-            return implementation(_BACKWARD.implementation)(grad, *args, route=settings.route)
+    def kernel(own_key: Any, keyset: Any, grad: torch.Tensor, *args: Any) -> torch.Tensor:
+        if torch.are_deterministic_algorithms_enabled():
+            recording = grad.requires_grad and torch.is_grad_enabled()
+            # With no tracer or mode between here and the seam, going down to it only costs time.
+            if recording or keyset.remove(own_key).highestPriorityTypeId() == seam:
+                return implementation(_BACKWARD.implementation)(grad, *args, route=settings.route)
         return stock(grad, *args)
 
     for device in settings.devices:
-        _torch_private.register_kernel(
-            undo, _BACKWARD.operator, f"Autograd{device.upper()}", kernel
-        )
+        key = f"Autograd{device.upper()}"
+        on_device = functools.partial(kernel, _torch_private.dispatch_key(key))
+        _torch_private.register_kernel(undo, _BACKWARD.operator, key, on_device, with_keyset=True)
 
 
 def _also(module: ModuleType, settings: Settings, undo: Undo) -> None:

@@ -1,4 +1,4 @@
-"""Operators that treat each axis alone, by one table of weights. Their backward is its transpose."""
+"""Operators that map each axis alone, by a table of weights. Their backward is its transpose."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def transposed_table(
     table = Lists.by_destination(
         pixels[outputs, taps], outputs, weights[outputs, taps].to(dtype), inputs
     )
-    return Lists(*(part.to(device) for part in table))
+    return table.to(device)
 
 
 @functools.lru_cache(maxsize=512)

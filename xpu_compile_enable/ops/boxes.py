@@ -43,8 +43,8 @@ class Pooling(NamedTuple):
 def pool(input: Tensor, rois: Tensor, pooling: Pooling, route: str) -> Tensor:
     """The mean of each bin's samples. A bad box gives a row of NaN."""
     check(input, rois, input.shape, pooling)
-    shape = (len(rois), input.shape[1] // pooling.planes, pooling.rows, pooling.columns)
-    if not (input.numel() and len(rois)):
+    if not (input.numel() and rois.numel()):
+        shape = (len(rois), input.shape[1] // pooling.planes, pooling.rows, pooling.columns)
         return input.new_full(shape, 0 if len(input) else torch.nan)
     return routes.run(route, "boxes.pool", input, rois.contiguous(), pooling)
 
@@ -59,7 +59,7 @@ def spread(
 ) -> Tensor:
     """The transpose of `pool`, or with `argmax`, of max pooling. A bad box adds nothing."""
     check(grad, rois, input_shape, pooling)
-    expected = (len(rois), input_shape[1] // pooling.planes, pooling.rows, pooling.columns)
+    expected = (rois.shape[0], input_shape[1] // pooling.planes, pooling.rows, pooling.columns)
     for tensor in (grad, argmax):
         if tensor is not None and tensor.shape != expected:
             raise ValueError(f"expected a gradient of shape {expected}, not {tuple(tensor.shape)}")

@@ -34,6 +34,10 @@ def _spread(device: torch.device) -> tuple[Any, ...]:
     return _wave(device, 3, _CHANNELS, 3, 2), _boxes(device), (2, _CHANNELS, 9, 11), _POOLING, None
 
 
+def _shield(device: torch.device) -> tuple[Any, ...]:
+    return _boxes(device), 1, 0.5, 20.0
+
+
 def _apply_table(device: torch.device) -> tuple[Any, ...]:
     cpu = torch.device("cpu")
     pixels = torch.arange(21, device=cpu).view(7, 3) % 5
@@ -55,6 +59,7 @@ def _maxima_backward(device: torch.device) -> tuple[Any, ...]:
 EXAMPLES: dict[str, Callable[[torch.device], tuple[Any, ...]]] = {
     "boxes.pool": _pool,
     "boxes.spread": _spread,
+    "boxes.shield": _shield,
     "axes.apply_table": _apply_table,
     "maxima.backward": _maxima_backward,
     "sampling.backward": _sampling_backward,

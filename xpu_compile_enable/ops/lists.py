@@ -17,27 +17,45 @@ class Lists(NamedTuple):
     starts: Tensor
     source: Tensor
     weight: Tensor
+    crowded: bool  # some list is longer than a run
 
     @classmethod
     def by_destination(
         cls, destination: Tensor, source: Tensor, weight: Tensor, count: int
     ) -> Lists:
         """Group entries into `count` lists. Each keeps its entries in the order given."""
-        destination, order = destination.sort(stable=True)
-        starts = torch.searchsorted(destination, torch.arange(count + 1, device=order.device))
-        return cls(starts, source[order], weight[order])
+        keys = destination.int() if count < 2**31 else destination  # half the work to sort
+        keys, order = keys.sort(stable=True)
+        return cls.already_grouped(keys, source[order], weight[order], count)
+
+    @classmethod
+    def already_grouped(
+        cls, destination: Tensor, source: Tensor, weight: Tensor, count: int
+    ) -> Lists:
+        every_list = torch.arange(count + 1, dtype=destination.dtype, device=destination.device)
+        crowded = bool((destination[_RUN:] == destination[:-_RUN]).any())
+        return cls(torch.searchsorted(destination, every_list), source, weight, crowded)
+
+    def to(self, device: torch.device) -> Lists:
+        return Lists(
+            self.starts.to(device), self.source.to(device), self.weight.to(device), self.crowded
+        )
 
     def sum(self, rows: Tensor) -> Tensor:
         """One row for each list, by plain operations that use neither atomics nor TF32."""
         starts, entries, device = self.starts[:-1], len(self.source), rows.device
         if not entries:
             return rows.new_zeros(len(starts), rows.shape[1])
+        if not self.crowded:
+            return self._sum_between(starts, rows)
         # Long lists are cut into runs, so that a crowded destination is summed in parallel too.
         cuts = torch.cat([starts, torch.arange(0, entries, _RUN, device=device)]).sort().values
-        runs = embedding_bag(self.source, rows, cuts, mode="sum", per_sample_weights=self.weight)
-        every_run = torch.arange(len(runs), device=device)
+        every_run = torch.arange(len(cuts), device=device)
         first_runs = every_run[: len(starts)] + (starts + (_RUN - 1)) // _RUN
-        return embedding_bag(every_run, runs, first_runs, mode="sum")
+        return embedding_bag(every_run, self._sum_between(cuts, rows), first_runs, mode="sum")
+
+    def _sum_between(self, cuts: Tensor, rows: Tensor) -> Tensor:
+        return embedding_bag(self.source, rows, cuts, mode="sum", per_sample_weights=self.weight)
 
 
 def add_at(result: Tensor, positions: Tensor, values: Tensor) -> None:

@@ -12,7 +12,7 @@ from .boxes import Pooling, Rule
 def _with_channel_mapping(output: Tensor) -> tuple[Tensor, Tensor]:
     """The input channel behind each output. Only a stock backward reads it."""
     channels = torch.arange(output.shape[1:].numel(), dtype=torch.int32, device=output.device)
-    return output, channels.repeat(len(output)).view(output.shape)
+    return output, channels.view(output.shape[1:]).expand_as(output).contiguous()
 
 
 def align(

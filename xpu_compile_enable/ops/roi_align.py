@@ -23,15 +23,27 @@ POOL = torch.ops.xpu_compile_enable.roi_align.default
 SPREAD = torch.ops.xpu_compile_enable.roi_align_backward.default
 
 
-def forward(input: Tensor, rois: Tensor, *options: Any, route: str) -> Tensor:
-    """With the arguments of torchvision::roi_align."""
-    return POOL(input, rois, *options, route)
+def forward(
+    input: Tensor,
+    rois: Tensor,
+    scale: float,
+    rows: int,
+    columns: int,
+    ratio: int,
+    aligned: bool,
+    *,
+    route: str,
+) -> Tensor:
+    """With the arguments of torchvision::roi_align, below autograd."""
+    return _pool(input, rois, scale, rows, columns, ratio, aligned, route)
 
 
 def backward(grad: Tensor, rois: Tensor, scale: float, *options: Any, route: str) -> Tensor:
     """With the arguments of torchvision::_roi_align_backward."""
     _rows, _columns, *input_shape, ratio, aligned = options
-    return SPREAD(grad, rois, scale, input_shape, ratio, aligned, route)
+    # Going through the dispatcher takes time, and is needed only to record a derivative.
+    spread = SPREAD if torch.is_grad_enabled() else _spread
+    return spread(grad, rois, scale, input_shape, ratio, aligned, route)
 
 
 def _pool(

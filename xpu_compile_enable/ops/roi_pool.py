@@ -7,7 +7,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from . import boxes
+from . import boxes, routes
 from .boxes import Pooling, Rule
 from .tensors import working_dtype
 
@@ -25,16 +25,17 @@ def forward(
     route: str,
 ) -> tuple[Tensor, Tensor]:
     boxes.check(input, rois, input.shape, Pooling(Rule.MAX, scale, rows, columns))
-    if not len(input):  # no box is good, and there is no image 0 to stand in
+    if not (len(input) and len(rois)):  # without an image, no box is good
         output = input.new_full((len(rois), input.shape[1], rows, columns), torch.nan)
         return output, torch.full_like(output, -1, dtype=torch.int32)
-    rois = rois.to(working_dtype(input))
-    # The backward skips bad boxes itself, so their argmax may be anything.
-    good = boxes.is_good(rois, len(input), scale)[:, None]
+    dtype = working_dtype(input)
     far = _FAR / max(abs(scale), 1e-20)
-    safe = rois.where(good, 0).clamp(-far, far)
-    output, argmax = stock(input.to(rois.dtype), safe, scale, rows, columns)
-    return output.masked_fill_(~good[:, :, None, None], torch.nan).to(input.dtype), argmax
+    safe, bad = routes.run(
+        route, "boxes.shield", rois.to(dtype).contiguous(), len(input), scale, far
+    )
+    output, argmax = stock(input.to(dtype), safe, scale, rows, columns)
+    # The backward skips bad boxes itself, so their argmax may be anything.
+    return output.masked_fill_(bad, torch.nan).to(input.dtype), argmax
 
 
 def backward(

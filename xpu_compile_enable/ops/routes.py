@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import importlib
 import os
@@ -21,12 +20,13 @@ _fallbacks: dict[torch.device, str] = {}  # why Triton is not used there
 
 def run(route: str, primitive: str, first: Tensor, *args: Any) -> Any:
     """Call "module.function", which `plain/` and `kernels/` both have, on the route's side."""
-    device = first.device
     if route == "triton":
         return _run_forced(primitive, first, *args)
-    if route != "torch" and device not in _fallbacks and _compiles_for(device):
+    device = first.device
+    checked = (primitive, device) in _checked
+    if route != "torch" and device not in _fallbacks and (checked or _compiles_for(device)):
         try:
-            if (primitive, device) not in _checked:
+            if not checked:
                 _check(primitive, device)
             return _run_triton(primitive, first, *args)
         except torch.cuda.OutOfMemoryError:  # every device raises this class
@@ -68,16 +68,12 @@ def _run_forced(primitive: str, first: Tensor, *args: Any) -> Any:
 
 
 def _run_triton(primitive: str, first: Tensor, *args: Any) -> Any:
-    with _made_current(first.device):
-        return _find("kernels", primitive)(first, *args)
-
-
-def _made_current(device: torch.device) -> Any:
-    """Triton launches on the current device, wherever its arguments are."""
-    backend = getattr(torch, device.type)
-    if device.type == "cpu" or backend.current_device() == device.index:
-        return contextlib.nullcontext()
-    return backend.device(device)
+    launch, index = _find("kernels", primitive), first.get_device()
+    backend = torch.cuda if first.is_cuda else torch.xpu
+    if first.is_cpu or backend.current_device() == index:
+        return launch(first, *args)
+    with backend.device(index):  # Triton launches on the current device, wherever its tensors are
+        return launch(first, *args)
 
 
 def _check(primitive: str, device: torch.device) -> None:
@@ -85,11 +81,14 @@ def _check(primitive: str, device: torch.device) -> None:
     from .examples import EXAMPLES
 
     with _lock:
-        ours = _run_triton(primitive, *EXAMPLES[primitive](device))
+        for _ in range(2):  # a kernel's later launches take a shorter way than its first
+            ours = _run_triton(primitive, *EXAMPLES[primitive](device))
         # The reference runs on the CPU, which spares the device a dozen kernels' first launch.
         reference = _find("plain", primitive)(*EXAMPLES[primitive](torch.device("cpu")))
         pairs = zip(ours, reference) if isinstance(ours, tuple) else [(ours, reference)]
-        if not all(torch.allclose(a.cpu(), b, rtol=1e-4, atol=1e-4) for a, b in pairs):
+        if not all(
+            torch.allclose(a.cpu().float(), b.float(), rtol=1e-4, atol=1e-4) for a, b in pairs
+        ):
             raise ArithmeticError(f"{primitive} disagrees with the plain route")
         _checked.add((primitive, device))
 

@@ -3,35 +3,37 @@
 from __future__ import annotations
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
 from ..lists import Lists
+from .launching import Kernel
 from .memory import unfilled
 from .shapes import blocks, shape_of
 
 
 def apply_table(stack: Tensor, table: Lists, dtype: torch.dtype) -> Tensor:
     """[outer, sources, inner] to a contiguous [outer, lists, inner]."""
-    (outer, sources, inner), lists = stack.shape, len(table.starts) - 1
+    (outer, sources, inner), lists = stack.shape, table.starts.shape[0] - 1
     result = unfilled((outer, lists, inner), dtype, stack.device)
     shape, size = shape_of("apply_table", stack.device), result.numel()
-    _apply_table[(blocks(size, shape["BLOCK"]),)](
-        stack.contiguous(), *table, result, size, sources, lists, inner,
+    _apply_table(
+        (blocks(size, shape["BLOCK"]), 1),
+        stack.contiguous(), table.starts, table.source, table.weight, result, size, sources, lists,
+        inner,
         WIDE=max(size, stack.numel()) >= 2**31 - shape["BLOCK"], **shape,
     )  # fmt: skip
     return result
 
 
-@triton.jit(do_not_specialize=["size", "sources", "lists", "inner"])
+@Kernel
 def _apply_table(
     stack: tl.tensor,
     starts: tl.tensor,
     source: tl.tensor,
     weight: tl.tensor,
     result: tl.tensor,
-    size: int,
+    size: tl.int64,
     sources: int,
     lists: int,
     inner: int,

@@ -6,29 +6,21 @@ import triton
 import triton.language as tl
 
 from .box_samples import ALIGN, cut_bin, load_box, sample_taps, samples_between
+from .launching import Kernel
 
 # With more samples than this in a bin, the lanes share out its samples instead of the bins.
 _CROWDED = tl.constexpr(64)
 
 
-@triton.jit(
-    do_not_specialize=[
-        "rois", "first_channel", "all_channels", "images", "height", "width",
-        "planes", "rows", "columns", "ratio", "aligned",
-    ]
-)  # fmt: skip
+@Kernel
 def pool_bins(
-    cells: tl.tensor,
+    input: tl.tensor,
     rois: tl.tensor,
     output: tl.tensor,
-    pitch: int,
     channels: int,
-    first_channel: int,
-    all_channels: int,
     images: int,
     height: int,
     width: int,
-    planes: int,
     scale: float,
     rows: int,
     columns: int,
@@ -36,6 +28,7 @@ def pool_bins(
     aligned: int,
     RULE: tl.constexpr,
     SENSITIVE: tl.constexpr,
+    CHANNELS_LAST: tl.constexpr,
     BINS: tl.constexpr,
     CHANNELS: tl.constexpr,
 ) -> None:
@@ -44,7 +37,10 @@ def pool_bins(
     first_bin = tl.program_id(0) % tl.cdiv(bins, BINS) * BINS
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     image, x0, y0, x1, y1 = load_box(rois + box * 5, images, scale)
-    source = cells + image.to(tl.int64) * planes * height * width * pitch + channel
+    # With each bin's channels one below the other, a position-sensitive map is a taller one.
+    area = tl.full([], 1, tl.int64) * height * width * (bins if SENSITIVE else 1)
+    source = input + image * area * channels + (channel if CHANNELS_LAST else channel * area)
+    pitch = channels if CHANNELS_LAST else 1
     wanted = channel < channels
 
     bin = first_bin + lane
@@ -122,7 +118,7 @@ def pool_bins(
     if SENSITIVE and RULE == ALIGN:  # ps_roi_align divides zero by zero
         defined = defined & (ny != 0) & (nx != 0)
     total = tl.where(defined[:, None], total, float("nan"))
-    target = output + (box * all_channels + first_channel + channel) * bins + bin[:, None]
+    target = output + (box * channels + channel) * bins + bin[:, None]
     tl.store(target, total, wanted & (bin < bins)[:, None])
 
 
@@ -136,8 +132,8 @@ def _add_sample(
     total: tl.tensor,
     source: tl.tensor,
     wanted: tl.tensor,
-    pitch: int,
-    width: int,
+    pitch: tl.tensor,
+    width: tl.tensor,
     row: tl.tensor,
     column: tl.tensor,
     upper: tl.tensor,

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 
 from ..boxes import Rule
+from .launching import Kernel
 
 ALIGN = tl.constexpr(int(Rule.ALIGN))
 MEAN = tl.constexpr(int(Rule.MEAN))
@@ -20,15 +21,11 @@ MAX = tl.constexpr(int(Rule.MAX))
 
 @triton.jit
 def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    if a.dtype == tl.float64:
-        quotient = a / b
-    else:
-        quotient = tl.math.div_rn(a, b)
-    return quotient
+    return a / b if a.dtype == tl.float64 else tl.math.div_rn(a, b)
 
 
 @triton.jit
-def load_box(roi: tl.tensor, images: int, scale: float) -> Any:
+def load_box(roi: tl.tensor, images: tl.tensor, scale: tl.tensor) -> Any:
     """The box's image and its corners. A bad box has the image -1, and its corners at zero."""
     index, x0, y0 = tl.load(roi), tl.load(roi + 1) * scale, tl.load(roi + 2) * scale
     x1, y1 = tl.load(roi + 3) * scale, tl.load(roi + 4) * scale
@@ -37,6 +34,25 @@ def load_box(roi: tl.tensor, images: int, scale: float) -> Any:
     x0, x1 = tl.where(good, x0, 0), tl.where(good, x1, 0)
     y0, y1 = tl.where(good, y0, 0), tl.where(good, y1, 0)
     return tl.where(good, index, -1).to(tl.int32), x0, y0, x1, y1
+
+
+@Kernel
+def shield_boxes(
+    rois: tl.tensor,
+    safe: tl.tensor,
+    bad: tl.tensor,
+    boxes: int,
+    images: int,
+    scale: float,
+    far: float,
+    BOXES: tl.constexpr,
+) -> None:
+    box = tl.minimum(tl.program_id(0) * BOXES + tl.arange(0, BOXES), boxes - 1).to(tl.int64)
+    image, _, _, _, _ = load_box(rois + box * 5, images, scale)
+    tl.store(bad + box, image < 0)
+    for column in tl.static_range(5):
+        value = tl.load(rois + box * 5 + column, image >= 0, 0)
+        tl.store(safe + box * 5 + column, tl.minimum(tl.maximum(value, -far), far))
 
 
 @triton.jit
@@ -50,10 +66,10 @@ def cut_bin(
     start: tl.tensor,
     end: tl.tensor,
     cell: tl.tensor,
-    bins: int,
-    side: int,
-    ratio: int,
-    aligned: int,
+    bins: tl.tensor,
+    side: tl.tensor,
+    ratio: tl.tensor,
+    aligned: tl.tensor,
     RULE: tl.constexpr,
 ) -> Any:
     """Sample `j` of bin number `cell` lies at `origin + (j + 0.5) * extent / count`."""
@@ -84,7 +100,7 @@ def samples_between(
     origin: tl.tensor,
     extent: tl.tensor,
     count: tl.tensor,
-    ratio: int,
+    ratio: tl.tensor,
 ) -> Any:
     """The first sample that may lie from `low` to `high`, and how many may."""
     count = tl.maximum(count, 0)
@@ -97,7 +113,7 @@ def samples_between(
 
 @triton.jit
 def sample_taps(
-    sample: tl.tensor, origin: tl.tensor, extent: tl.tensor, count: tl.tensor, side: int
+    sample: tl.tensor, origin: tl.tensor, extent: tl.tensor, count: tl.tensor, side: tl.tensor
 ) -> Any:
     """The pixel at or before a sample, its weight, and the next pixel's weight."""
     place = origin + divide((sample + 0.5) * extent, tl.maximum(count, 1) + sample * 0)

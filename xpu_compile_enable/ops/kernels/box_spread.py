@@ -9,13 +9,12 @@ import triton
 import triton.language as tl
 
 from .box_samples import MAX, cut_bin, load_box, sample_taps, samples_between
+from .launching import Kernel
 
 _NOTHING = tl.constexpr(2**30)
 
 
-@triton.jit(
-    do_not_specialize=["rois", "images", "height", "width", "rows", "columns", "ratio", "aligned"]
-)
+@Kernel
 def write_tables(
     rois: tl.tensor,
     weights: tl.tensor,
@@ -60,13 +59,13 @@ def write_tables(
 @triton.jit
 def _tables_of(
     box: tl.tensor,
-    boxes: int,
+    boxes: tl.tensor,
     weights: tl.tensor,
     reach: tl.tensor,
-    tiles_y: int,
-    tiles_x: int,
-    rows: int,
-    columns: int,
+    tiles_y: tl.tensor,
+    tiles_x: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
     TILE_Y: tl.constexpr,
     TILE_X: tl.constexpr,
 ) -> Any:
@@ -82,10 +81,10 @@ def _write_axis(
     touching: tl.tensor,
     start: tl.tensor,
     end: tl.tensor,
-    bins: int,
-    side: int,
-    ratio: int,
-    aligned: int,
+    bins: tl.tensor,
+    side: tl.tensor,
+    ratio: tl.tensor,
+    aligned: tl.tensor,
     RULE: tl.constexpr,
     TILE: tl.constexpr,
     BINS: tl.constexpr,
@@ -120,38 +119,31 @@ def _write_axis(
     return first_tile, last_tile
 
 
-@triton.jit(
-    do_not_specialize=[
-        "boxes", "first_channel", "all_channels", "height", "width",
-        "planes", "rows", "columns", "resume",
-    ]
-)  # fmt: skip
+@Kernel
 def gather_tiles(
     grad: tl.tensor,
     argmax: tl.tensor,
     weights: tl.tensor,
     reach: tl.tensor,
     result: tl.tensor,
-    boxes: int,
-    pitch: int,
     channels: int,
-    first_channel: int,
-    all_channels: int,
+    boxes: int,
     height: int,
     width: int,
-    planes: int,
     rows: int,
     columns: int,
     resume: int,
     RULE: tl.constexpr,
     SENSITIVE: tl.constexpr,
+    CHANNELS_LAST: tl.constexpr,
     TILE_Y: tl.constexpr,
     TILE_X: tl.constexpr,
     CHANNELS: tl.constexpr,
     BOXES: tl.constexpr,
     UNROLL: tl.constexpr,
 ) -> None:
-    """`grad` and `argmax` have one row for each bin. With `resume`, add to what `result` holds."""
+    """With `resume`, add to what `result` holds."""
+    planes = rows * columns if SENSITIVE else 1
     tiles_y, tiles_x = tl.cdiv(height, TILE_Y), tl.cdiv(width, TILE_X)
     tile_x, tile_y = tl.program_id(0) % tiles_x, tl.program_id(0) // tiles_x % tiles_y
     layer = tl.program_id(0) // tiles_x // tiles_y
@@ -159,6 +151,8 @@ def gather_tiles(
     y, x = tl.arange(0, TILE_Y)[:, None, None], tl.arange(0, TILE_X)[None, :, None]
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, None, :]
     wanted = channel < channels
+    lane = channel if CHANNELS_LAST else channel.to(tl.int64) * rows * columns
+    pitch = channels if CHANNELS_LAST else 1
     pixel = (tile_y * TILE_Y + y).to(tl.int64) * width + tile_x * TILE_X + x
 
     total = tl.zeros([TILE_Y, TILE_X, CHANNELS], weights.dtype.element_ty)
@@ -182,17 +176,18 @@ def gather_tiles(
             y_weights += tile_y.to(tl.int64) * rows * TILE_Y + y
             x_weights += tile_x.to(tl.int64) * columns * TILE_X + x
             for row in range(first_row, end_row):
+                row_start = box * channels * rows * columns + row * columns * pitch + lane
                 row_weight = tl.load(y_weights + row * TILE_Y)
                 line = tl.zeros([1, TILE_X, CHANNELS], total.dtype)
                 for group in range(first_column, end_column, UNROLL):
                     for step in tl.static_range(UNROLL):  # so that the loads overlap
                         column = group + step
                         live = column < end_column
-                        offset = ((box * rows + row) * columns + column) * pitch + channel
+                        offset = row_start + column * pitch
                         value = tl.load(grad + offset, wanted & live, 0).to(total.dtype)
                         if RULE == MAX:
                             winner = tl.load(argmax + offset, wanted & live, -1)
-                            total += tl.where(winner == pixel.to(tl.int32), value, 0)
+                            total = tl.where(winner == pixel.to(tl.int32), total + value, total)
                         else:
                             line += tl.load(x_weights + column * TILE_X, live, 0) * value
                 if RULE != MAX:
@@ -200,9 +195,7 @@ def gather_tiles(
             waiting = tl.where(waiting == turn, _NOTHING, waiting)
             turn = tl.min(waiting)
 
-    layer_of_channel = (
-        image.to(tl.int64) * all_channels + first_channel + channel
-    ) * planes + plane
+    layer_of_channel = (image.to(tl.int64) * channels + channel) * planes + plane
     target = result + layer_of_channel * height * width + pixel
     inside = wanted & (tile_y * TILE_Y + y < height) & (tile_x * TILE_X + x < width)
     if resume != 0:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import torch
-import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launching import Kernel
 from .memory import unfilled
 from .shapes import blocks, shape_of
 
@@ -15,42 +15,49 @@ from .shapes import blocks, shape_of
 _RUN = 64
 
 
-def sum_into(result: Tensor, rows: Tensor, pitch: int, pixel: Tensor, weight: Tensor) -> None:
+def sum_into(result: Tensor, rows: Tensor, pixel: Tensor, weight: Tensor) -> None:
     """Fill `result` [images, channels, ...] from `pixel` and `weight` [rows, entries for each].
 
     Pixels count through all images. An entry whose pixel lies past them is left out.
     """
     (images, channels), device = result.shape[:2], result.device
     area, taps = result.shape[2:].numel(), pixel.shape[1]
+    entries, pixels = pixel.numel(), images * area
     pixel, order = pixel.view(-1).sort(stable=True)
-    every_pixel = torch.arange(images * area + 1, dtype=torch.int32, device=device)
-    starts = torch.searchsorted(pixel, every_pixel, out_int32=True)
-    runs = unfilled((blocks(len(pixel), _RUN), channels), weight.dtype, device)
 
+    starts = unfilled((pixels + 1,), torch.int32, device)
+    shape = shape_of("find_starts", device)
+    grid = blocks(pixels + 1, shape["LISTS"]), 1
+    _find_starts(grid, pixel, starts, entries, pixels, entries.bit_length(), **shape)
+
+    runs = unfilled((blocks(entries, _RUN), channels), weight.dtype, device)
     shape = shape_of("sum_runs", device, channels)
-    _sum_runs[(len(runs), blocks(channels, shape["CHANNELS"]))](
+    grid = blocks(entries, _RUN), blocks(channels, shape["CHANNELS"])
+    _sum_runs(
+        grid,
         rows,
         pixel,
         order,
         weight,
         runs,
-        pitch,
         channels,
-        len(pixel),
-        images * area,
+        entries,
+        pixels,
         TAPS=taps,
         RUN=_RUN,
         **shape,
     )
+
     shape = shape_of("sum_lists", device, channels)
-    _sum_lists[(images * blocks(area, shape["LISTS"]), blocks(channels, shape["CHANNELS"]))](
+    grid = images * blocks(area, shape["LISTS"]), blocks(channels, shape["CHANNELS"])
+    _sum_lists(
+        grid,
         rows,
         starts,
         order,
         weight,
         runs,
         result,
-        pitch,
         channels,
         area,
         TAPS=taps,
@@ -59,14 +66,26 @@ def sum_into(result: Tensor, rows: Tensor, pitch: int, pixel: Tensor, weight: Te
     )
 
 
-@triton.jit(do_not_specialize=["entries", "pixels"])
+@Kernel
+def _find_starts(
+    pixel: tl.tensor, starts: tl.tensor, entries: int, pixels: int, bits: int, LISTS: tl.constexpr
+) -> None:
+    """Count the sorted entries that come before each pixel's, one bit at a time."""
+    own = tl.program_id(0).to(tl.int64) * LISTS + tl.arange(0, LISTS)
+    before = tl.zeros([LISTS], tl.int32)
+    for bit in range(bits):
+        trial = before + (1 << (bits - 1 - bit))
+        before = tl.where(tl.load(pixel + trial - 1, trial <= entries, pixels) < own, trial, before)
+    tl.store(starts + own, before, own <= pixels)
+
+
+@Kernel
 def _sum_runs(
     rows: tl.tensor,
     pixel: tl.tensor,
     order: tl.tensor,
     weight: tl.tensor,
     runs: tl.tensor,
-    pitch: int,
     channels: int,
     entries: int,
     pixels: int,
@@ -83,7 +102,7 @@ def _sum_runs(
         for start in range(0, RUN, ENTRIES):
             entry = tl.load(order + first + start + tl.arange(0, ENTRIES))[:, None]
             value = tl.load(
-                rows + entry // TAPS * pitch + channel[None, :], channel[None, :] < channels, 0
+                rows + entry // TAPS * channels + channel[None, :], channel[None, :] < channels, 0
             )
             total += tl.load(weight + entry) * value.to(total.dtype)
         tl.store(
@@ -93,7 +112,7 @@ def _sum_runs(
         )
 
 
-@triton.jit(do_not_specialize=["area"])
+@Kernel
 def _sum_lists(
     rows: tl.tensor,
     starts: tl.tensor,
@@ -101,7 +120,6 @@ def _sum_lists(
     weight: tl.tensor,
     runs: tl.tensor,
     result: tl.tensor,
-    pitch: int,
     channels: int,
     area: int,
     TAPS: tl.constexpr,
@@ -124,7 +142,7 @@ def _sum_lists(
     for step in range(tl.max(singles)):
         place = start + step + tl.where(start + step < first_run * RUN, 0, whole_runs * RUN)
         entry = tl.load(order + place, step < singles, 0)
-        value = tl.load(rows + entry // TAPS * pitch + channel, wanted & (step < singles), 0)
+        value = tl.load(rows + entry // TAPS * channels + channel, wanted & (step < singles), 0)
         total += tl.load(weight + entry, step < singles, 0) * value.to(total.dtype)
     for step in range(tl.max(whole_runs)):
         run = (first_run + step).to(tl.int64)

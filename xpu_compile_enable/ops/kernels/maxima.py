@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from .launching import Kernel
 from .memory import unfilled
 from .shapes import blocks, shape_of
 
@@ -19,7 +20,8 @@ def backward(grad: Tensor, argmax: Tensor, height: int, width: int) -> Tensor:
     result = unfilled((planes, height, width), grad.dtype, grad.device)
     shape = shape_of("gather_maxima", grad.device)
     tiles = blocks(height, shape["TILE_Y"]) * blocks(width, shape["TILE_X"])
-    _gather_maxima[(planes * tiles,)](
+    _gather_maxima(
+        (planes * tiles, 1),
         grad.contiguous(), argmax.contiguous(), result, height, width, rows, columns,
         SUM=tl.float64 if grad.dtype == torch.float64 else tl.float32,
         INDEX=tl.int32 if max(height, width, rows, columns) < 2**15 else tl.int64, **shape,
@@ -27,7 +29,7 @@ def backward(grad: Tensor, argmax: Tensor, height: int, width: int) -> Tensor:
     return result
 
 
-@triton.jit(do_not_specialize=["height", "width", "rows", "columns"])
+@Kernel
 def _gather_maxima(
     grad: tl.tensor,
     argmax: tl.tensor,
@@ -58,7 +60,7 @@ def _gather_maxima(
 
 
 @triton.jit
-def _windows_over(pixel: tl.tensor, side: int, windows: int) -> Any:
+def _windows_over(pixel: tl.tensor, side: tl.tensor, windows: tl.tensor) -> Any:
     """The first window that holds each pixel, and how many do."""
     first = pixel * windows // side
     return first, tl.where(pixel < side, tl.cdiv((pixel + 1) * windows, side) - first, 0)

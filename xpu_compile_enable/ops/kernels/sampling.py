@@ -1,4 +1,4 @@
-"""The backward of sampling at coordinates. `plain/sampling.py` says the same in plain operations."""
+"""The backward of sampling at coordinates. `plain/sampling.py` says the same without Triton."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from torch import Tensor
 from .. import filters
 from ..sampling import Gradients, Padding, Sampler
 from ..tensors import working_dtype
+from .launching import Kernel
 from .lists import sum_into
-from .memory import dense, to_rows, unfilled
+from .memory import to_rows, unfilled
 from .shapes import blocks, shape_of
 
 _ZEROS = tl.constexpr(int(Padding.ZEROS))
@@ -26,31 +27,32 @@ def backward(
 ) -> Gradients:
     (images, samples, rank), channels = grid.shape, input.shape[1]
     dtype, device = working_dtype(input), input.device
-    grad_rows, pitch = to_rows(dense(grad), slice(0, channels))
+    grad_rows = to_rows(grad)
     for_grid = for_grid and sampler.taps_per_axis > 1
-    input_rows = to_rows(dense(input), slice(0, channels))[0] if for_grid else input
+    input_rows = to_rows(input) if for_grid else input
     entries = (images * samples if for_input else 1, sampler.taps_per_axis**rank)
     pixel, weight = unfilled(entries, torch.int32, device), unfilled(entries, dtype, device)
     grad_grid = unfilled(grid.shape, grid.dtype, device)
 
     shape = shape_of("taps", device, channels)
     depth, height, width = (1, *input.shape[2:])[-3:]
-    _taps[(blocks(images * samples, shape["SAMPLES"]),)](
-        grad_rows, input_rows, grid.contiguous(), pixel, weight, grad_grid,
-        channels, images, samples, depth, height, width,
+    _taps(
+        (blocks(images * samples, shape["SAMPLES"]), 1),
+        grad_rows, input_rows, grid.contiguous(), pixel, weight, grad_grid, channels, images,
+        samples, depth, height, width,
         RANK=rank, TAPS=sampler.taps_per_axis, PADDING=int(sampler.padding),
-        ALIGN=sampler.align_corners, IN_PIXELS=sampler.in_pixels,
-        FOR_INPUT=for_input, FOR_GRID=for_grid, **shape,
+        ALIGN=sampler.align_corners, IN_PIXELS=sampler.in_pixels, FOR_INPUT=for_input,
+        FOR_GRID=for_grid, **shape,
     )  # fmt: skip
     del input_rows
     if not for_input:
         return None, grad_grid
     grad_input = unfilled(input.shape, input.dtype, device)
-    sum_into(grad_input, grad_rows, pitch, pixel, weight)
+    sum_into(grad_input, grad_rows, pixel, weight)
     return grad_input, grad_grid
 
 
-@triton.jit(do_not_specialize=["images", "samples", "depth", "height", "width"])
+@Kernel
 def _taps(
     grad_rows: tl.tensor,
     input_rows: tl.tensor,
@@ -131,8 +133,8 @@ def _taps(
 @triton.jit
 def _axis_tap(
     coordinate: tl.tensor,
-    tap: int,
-    side: int,
+    tap: tl.tensor,
+    side: tl.tensor,
     TAPS: tl.constexpr,
     PADDING: tl.constexpr,
     ALIGN: tl.constexpr,

@@ -6,28 +6,50 @@ import torch
 
 _FEW_CHANNELS = 16
 
-# Tuned on an NVIDIA H200.
+# Tuned on an NVIDIA H100.
 _NVIDIA = {
     "transpose": {"CHANNELS": 32, "CELLS": 64, "num_warps": 4},
-    "pool_bins": {"BINS": 8, "CHANNELS": 128, "num_warps": 4},
+    "pool_bins": {"BINS": 32, "CHANNELS": 16, "num_warps": 1},
+    "pool_bins_channels_last": {"BINS": 8, "CHANNELS": 64, "num_warps": 2},
+    "shield_boxes": {"BOXES": 128, "num_warps": 4},
     "write_tables": {"BINS": 16, "num_warps": 1},
-    "gather_tiles": {"TILE_Y": 2, "TILE_X": 8, "CHANNELS": 128, "BOXES": 128, "UNROLL": 4, "num_warps": 1},
+    "gather_tiles": {
+        "TILE_Y": 2,
+        "TILE_X": 8,
+        "CHANNELS": 128,
+        "BOXES": 512,
+        "UNROLL": 4,
+        "num_warps": 1,
+    },
     "apply_table": {"BLOCK": 512, "num_warps": 4},
     "gather_maxima": {"TILE_Y": 16, "TILE_X": 32, "num_warps": 2},
     "taps": {"SAMPLES": 32, "CHANNELS": 32, "num_warps": 4},
+    "find_starts": {"LISTS": 256, "num_warps": 8},
     "sum_runs": {"CHANNELS": 32, "ENTRIES": 32, "num_warps": 2},
     "sum_lists": {"LISTS": 32, "CHANNELS": 32, "num_warps": 4},
 }
 
-# Intel GPUs have fewer registers for each lane. With these, ocloc reports no spills.
+# Intel GPUs have fewer registers for each lane. With these, and INTEL_LANES in a warp instead of
+# 32, ocloc reports no spills. They are not tuned for speed on Intel hardware.
+INTEL_LANES = 16
 _INTEL = {
-    "transpose": {"CHANNELS": 32, "CELLS": 32, "num_warps": 8},
-    "pool_bins": {"BINS": 8, "CHANNELS": 32, "num_warps": 8},
+    "transpose": {"CHANNELS": 32, "CELLS": 32, "num_warps": 16},
+    "pool_bins": {"BINS": 16, "CHANNELS": 8, "num_warps": 4},
+    "pool_bins_channels_last": {"BINS": 4, "CHANNELS": 16, "num_warps": 4},
+    "shield_boxes": {"BOXES": 64, "num_warps": 4},
     "write_tables": {"BINS": 8, "num_warps": 2},
-    "gather_tiles": {"TILE_Y": 2, "TILE_X": 4, "CHANNELS": 32, "BOXES": 32, "UNROLL": 1, "num_warps": 1},
+    "gather_tiles": {
+        "TILE_Y": 2,
+        "TILE_X": 4,
+        "CHANNELS": 16,
+        "BOXES": 32,
+        "UNROLL": 2,
+        "num_warps": 1,
+    },
     "apply_table": {"BLOCK": 256, "num_warps": 8},
     "gather_maxima": {"TILE_Y": 8, "TILE_X": 32, "num_warps": 8},
     "taps": {"SAMPLES": 8, "CHANNELS": 32, "num_warps": 8},
+    "find_starts": {"LISTS": 256, "num_warps": 8},
     "sum_runs": {"CHANNELS": 32, "ENTRIES": 4, "num_warps": 4},
     "sum_lists": {"LISTS": 16, "CHANNELS": 16, "num_warps": 8},
 }
@@ -38,7 +60,7 @@ BY_DEVICE = {"cuda": _NVIDIA, "xpu": _INTEL, "cpu": _NVIDIA}  # the CPU's is for
 def shape_of(kernel: str, device: torch.device, channels: int | None = None) -> dict[str, int]:
     """With few channels, the block of them narrows, so that lanes are not left idle."""
     shape = BY_DEVICE[device.type][kernel]
-    if channels is not None and channels <= _FEW_CHANNELS:
+    if channels is not None and channels <= _FEW_CHANNELS < shape["CHANNELS"]:
         return {**shape, "CHANNELS": _FEW_CHANNELS}
     return shape
 

@@ -11,7 +11,7 @@ from torch import Tensor
 from ..boxes import Pooling, Rule, is_good
 from ..tensors import slices
 
-_SAMPLES_AT_ONCE = 2**18  # in float32. Their taps and lists take about 100 MiB.
+_SAMPLES_AT_ONCE = 400_000  # in float32. Their taps and lists take about 130 MiB.
 
 
 class Taps(NamedTuple):

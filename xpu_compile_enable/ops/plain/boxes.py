@@ -30,7 +30,7 @@ def pool(input: Tensor, rois: Tensor, pooling: Pooling) -> Tensor:
         for channels, total in _totals(output[group], dtype):
             total.masked_fill_(undefined[:, None, None, None], torch.nan)
             for (images, rows), bin, pixel, weight in _taps_by_window(bins, maps):
-                lists = Lists.by_destination(bin, pixel, weight, total[:, 0].numel())
+                lists = Lists.already_grouped(bin, pixel, weight, total[:, 0].numel())
                 _add_lists(total, lists, maps[images, channels, rows])
     return output
 
@@ -51,6 +51,12 @@ def spread(
                 lists = Lists.by_destination(pixel, bin, weight, window[:, 0].numel())
                 _add_lists(window, lists, grad[group, channels])
     return result
+
+
+def shield(rois: Tensor, images: int, scale: float, far: float) -> tuple[Tensor, Tensor]:
+    """Boxes that a stock kernel can take, none past `far`, and which of them replace bad ones."""
+    good = is_good(rois, images, scale)[:, None]
+    return rois.where(good, 0).clamp(-far, far), ~good[:, :, None, None]
 
 
 def _stack_planes(maps: Tensor, pooling: Pooling) -> Tensor:

@@ -1,0 +1,249 @@
+"""The patches reach every way of calling an operator, and stay out of everything else."""
+
+import collections
+import functools
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.boxes import scattered_boxes
+from support.comparing import Ours, assert_close, both_passes, determinism, leaf, noise, our_calls
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision import ops
+
+import xpu_compile_enable as xce
+from xpu_compile_enable.cli.operator_cases import CASES
+
+every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+needs_torchscript = pytest.mark.skipif(
+    not hasattr(torch.jit, "script"), reason="torch has no TorchScript"
+)
+MAPS, BOXES = leaf(noise(2, 4, 8, 12).float()), scattered_boxes(5, 2, 8, 12, torch.float32)
+
+
+@pytest.fixture
+def gpu(device, monkeypatch):
+    """The real GPU, or else the simulated XPU."""
+    monkeypatch.setenv("PYTORCH_ENABLE_XPU_FALLBACK", "1")  # for kernels that came with torch 2.7
+    return Ours("xpu" if device == "cpu" else device, "auto")
+
+
+def assert_case_is_right(case, device):
+    for actual, expected in zip(case.run(device), case.run("cpu", torch.float64)):
+        assert_close(actual, expected)
+
+
+def everything(maps, boxes):
+    """Each patched operator once, in a form that TorchScript takes."""
+    grid, target = maps[:, :2].permute(0, 2, 3, 1) / 2, (maps[:, 0] > 0).long()
+    results = [
+        ops.roi_align(maps, boxes, [2, 2], 1.0, 2),
+        ops.ps_roi_align(maps, boxes, 2, 1.0, 2),
+        ops.ps_roi_pool(maps, boxes, 2),
+        ops.roi_pool(maps, boxes, [2, 2]),
+        ops.deform_conv2d(maps, maps[:, :2], maps[:, :, :1, :1]),
+        F.grid_sample(maps, grid, align_corners=False),
+        F.cross_entropy(maps, target),
+        F.adaptive_avg_pool2d(maps, [3, 5]),
+        F.adaptive_max_pool2d(maps, [3, 5]),
+        F.interpolate(maps, [11, 13], mode="bilinear"),
+        F.interpolate(maps, [11, 13], mode="bicubic"),
+        F.interpolate(maps, [3, 5], mode="bilinear", antialias=True),
+    ]
+    return torch.cat([result.flatten() for result in results])
+
+
+def assert_same_as_eager(ours, function, eager=everything, boxes=BOXES):
+    expected = both_passes(eager, (MAPS, boxes), torch.Tensor.double, torch.float32)
+    first, second = (ours.both_passes(function, MAPS, boxes) for _ in range(2))
+    for actual, again, reference in zip(first, second, expected):
+        assert_close(actual, reference)
+        assert torch.equal(actual, again)
+
+
+@every_case
+def test_stock_raises_or_varies_and_ours_repeats(gpu, case):
+    if gpu.device == "xpu" and torch.__version__ < (2, 7) and case.name == case.patch:
+        pytest.skip("before torch 2.7, Intel's backend may compute this on the CPU")
+    if case.name in ("interpolate bilinear", "interpolate trilinear", "interpolate bicubic"):
+        pytest.skip("some versions of torch take a slow detour instead of raising")
+    with determinism():
+        try:
+            runs = [case.run(gpu.device)[1] for _ in range(20)]
+            assert not all(torch.equal(runs[0], run) for run in runs)
+        except RuntimeError as error:
+            assert "does not have a deterministic implementation" in str(error)
+    with gpu.running():
+        assert_case_is_right(case, gpu.device)
+        assert all(map(torch.equal, case.run(gpu.device), case.run(gpu.device)))
+
+
+@every_case
+def test_warn_only_gets_ours_and_no_warning(gpu, case):
+    with gpu.running(warn_only=True), warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*deterministic implementation")
+        assert_case_is_right(case, gpu.device)
+
+
+@every_case
+@pytest.mark.parametrize(("selected", "on"), [("cpu", False), ("xpu", True)])
+def test_nothing_changes_with_determinism_off_or_on_other_devices(case, selected, on):
+    with determinism(on):
+        expected, before = case.run("cpu"), our_calls()
+        xce.enable(devices=selected)
+        assert all(map(torch.equal, case.run("cpu"), expected))
+    assert our_calls() == before
+
+
+@every_case
+def test_a_patch_can_be_skipped_by_name(case):
+    xce.enable(devices="cpu", skip=case.patch)
+    before = our_calls()
+    with determinism():
+        case.run("cpu")
+    assert our_calls() == before
+
+
+def test_a_stock_kernel_that_is_deterministic_is_used(xpu):
+    def upstreams_new_kernel(grad, input):
+        return torch.full_like(input, 7)
+
+    library = torch.library.Library("aten", "IMPL")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        library.impl("_adaptive_avg_pool2d_backward", upstreams_new_kernel, "XPU")
+    maps = leaf(MAPS.to(xpu))
+    try:
+        xce.enable()
+        with determinism():
+            F.adaptive_avg_pool2d(maps, 3).sum().backward()
+    finally:
+        library._destroy()
+    assert maps.grad.cpu().eq(7).all()
+    reason = next(row.reason for row in xce.status() if row.name == "adaptive_pool")
+    assert "_adaptive_avg_pool2d_backward is deterministic on xpu, and is used" in reason
+
+
+def multi_scale(maps, boxes):
+    features = collections.OrderedDict(fine=maps, coarse=maps[:, :, ::2, ::2])
+    pool = ops.MultiScaleRoIAlign(list(features), 2, 2, canonical_scale=3, canonical_level=1)
+    return pool(features, [boxes[:3, 1:], boxes[3:, 1:]], [(8, 12)] * 2)
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        functools.partial(ops.roi_align, output_size=2),
+        ops.RoIAlign(2, 1.0, 2),
+        multi_scale,
+        lambda maps, boxes: torch.ops.torchvision.roi_align(maps, boxes, 1.0, 2, 2, 2, False),
+    ],
+    ids=["function", "module", "multi-scale", "operator"],
+)
+def test_every_way_to_roi_align(gpu, way):
+    assert_same_as_eager(gpu, way, eager=way)
+
+
+def test_roi_align_after_intel_registers_its_kernels(xpu, run_python):
+    run_python(
+        """
+        import torch, torchvision
+        import xpu_compile_enable as xce
+        from xpu_compile_enable.testing import simulate_xpu
+
+        simulate_xpu()
+        xce.enable(route="torch")
+        maps = torch.ones(1, 1, 4, 4, device="xpu", requires_grad=True)
+        boxes = torch.tensor([[0, 0, 0, 3, 3.0], [0, torch.nan, 0, 3, 3]], device="xpu")
+        assert not torch._C._dispatch_has_kernel_for_dispatch_key("torchvision::nms", "XPU")
+        torchvision.ops.nms(boxes[:1, 1:], boxes[:1, 0], 0.5)
+        assert torch._C._dispatch_has_kernel_for_dispatch_key("torchvision::nms", "XPU")
+        torch.use_deterministic_algorithms(True)
+        output = torchvision.ops.roi_align(maps, boxes, 1)
+        output.sum().backward()
+        assert output.isnan().flatten().tolist() == [False, True]  # only ours does this
+        assert abs(maps.grad.sum().item() - 1) < 1e-6
+        """
+    )
+
+
+def test_inference_mode_gets_the_same_bits(gpu):
+    arguments = MAPS.detach().to(gpu.device), BOXES.to(gpu.device)
+    with gpu.running():
+        expected = everything(*arguments)
+    with gpu.running(), torch.inference_mode():
+        assert torch.equal(everything(*arguments), expected)
+
+
+def test_under_a_dispatch_mode(gpu):
+    with FlopCounterMode(display=False):
+        assert_same_as_eager(gpu, everything)
+
+
+@needs_torchscript
+def test_torchscript(gpu):
+    xce.enable(devices=gpu.device)
+    scripted = torch.jit.script(everything)
+    for _ in range(2):  # TorchScript rewrites its graph after the first calls, and so its own sums
+        gpu.both_passes(scripted, MAPS, BOXES)
+    assert_same_as_eager(gpu, scripted)
+
+
+def test_compile_in_one_graph(gpu):
+    assert_same_as_eager(gpu, torch.compile(everything, fullgraph=True, backend="aot_eager"))
+
+
+@pytest.mark.slow
+def test_inductor(plain):
+    assert_same_as_eager(plain._replace(route="auto"), torch.compile(everything, fullgraph=True))
+
+
+@pytest.mark.slow
+def test_inductor_compiles_once_for_any_box_count(plain):
+    def head(maps, boxes):
+        return ops.roi_align(maps * 2, boxes, 2, aligned=True).tanh()
+
+    compiled = torch.compile(head, fullgraph=True, dynamic=True)
+    assert_same_as_eager(
+        plain._replace(route="auto"), compiled, head, scattered_boxes(7, 2, 8, 12).float()
+    )
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        for count in (2, 3, 37):
+            boxes = scattered_boxes(count, 2, 8, 12).float()
+            assert_same_as_eager(plain._replace(route="auto"), compiled, head, boxes)
+
+
+def saved_by_script(module, arguments, path):
+    torch.jit.script(module).save(path)
+
+
+def saved_by_trace(module, arguments, path):
+    torch.jit.trace(module, arguments).save(path)
+
+
+def saved_by_export(module, arguments, path):
+    torch.export.save(torch.export.export(module, arguments), path)
+
+
+def test_saved_models_load_without_the_plugin(run_python, tmp_path):
+    savers = [saved_by_export] + [saved_by_script, saved_by_trace] * hasattr(torch.jit, "script")
+    module, arguments = ops.RoIAlign(2, 1.0, 2), (MAPS.detach(), BOXES)
+    with Ours("cpu", "auto").running():
+        torch.save((arguments, module(*arguments)), tmp_path / "example.pt")
+        for save in savers:
+            save(module, arguments, str(tmp_path / f"{save.__name__}.pt2"))
+    result = run_python(
+        """
+        import glob, torch, torchvision
+
+        arguments, expected = torch.load("example.pt")
+        for path in glob.glob("*.pt2"):
+            model = torch.export.load(path).module() if "export" in path else torch.jit.load(path)
+            torch.testing.assert_close(model(*arguments), expected)
+            print(path)
+        assert not hasattr(torch.ops.xpu_compile_enable, "roi_align")
+        """,
+        env={"XPU_COMPILE_ENABLE": "0"},
+    )
+    assert len(result.stdout.split()) == len(savers)
