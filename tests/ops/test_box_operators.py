@@ -158,3 +158,10 @@ def test_working_in_small_pieces_gives_the_same_result(ours, operator, dtype, mo
         monkeypatch.setattr(f"xpu_compile_enable.ops.{name}", value)
     maps = leaf(noise(2, 8, 7, 8, dtype=dtype))
     ours.assert_matches_stock(operator, maps, scattered_boxes(5, 2, 7, 8, dtype))
+
+
+@every_operator
+def test_boxes_piled_on_one_spot(ours, operator, monkeypatch):
+    if ours.route == "triton":
+        monkeypatch.setattr("xpu_compile_enable.ops.kernels.boxes._LEAST_TURNS", 2)
+    ours.assert_matches_stock(operator, leaf(noise(1, 4, 9, 10)), scattered_boxes(20, 1, 2, 3) * 2)

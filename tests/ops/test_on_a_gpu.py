@@ -58,6 +58,7 @@ def test_triton_never_waits_for_the_device(ours):
         scattered_boxes(5, 2, 9, 9).float().cuda(),
     )
     with ours.running():
+        ops.ps_roi_pool(maps, boxes, 2)  # its first call uploads a table
         torch.cuda.set_sync_debug_mode("error")
         try:
             for operator in (ops.roi_align, ops.ps_roi_align, ops.roi_pool, ops.ps_roi_pool):

@@ -81,7 +81,7 @@ def test_lower_precisions_only_round_the_result(ours, dtype, ratio):
     boxes = torch.tensor([[0, 1104, 8, 1200, 27.5], [0, 1152, 1.25, 1168, 9]], dtype=dtype)
     maps = leaf(noise(1, 2, 8, 304, dtype=dtype))
     results = ours.both_passes(aligning(3, 0.25, ratio, True), maps, boxes)
-    # In float32, a coordinate near 300 is itself rounded: so the stock kernel in float32 is the peer.
+    # In float32, a coordinate near 300 is itself rounded, so compare with the float32 kernel.
     widened = leaf(maps.float())
     output = aligning(3, 0.25, ratio, True)(widened, boxes.float())
     output.backward(noise(*output.shape, seed=1, dtype=dtype).float())

@@ -29,6 +29,7 @@ def auto(xpu, monkeypatch):
     monkeypatch.setattr(_log, "_given", set())
     monkeypatch.setattr(routes, "_interpreting", lambda: False)
     monkeypatch.setattr(examples, "_CHANNELS", 2)
+    monkeypatch.setattr(examples, "_COPIES", 1)
     routes._find.cache_clear()
     yield Ours("xpu", "auto")
     routes._find.cache_clear()

@@ -91,8 +91,8 @@ def test_an_empty_batch(plain):
 
 
 def convolution(
-    images=2, groups=1, offset_groups=1, kernel=(2, 3), stride=(1, 1), padding=(0, 0), dilation=(1, 1),
-    masked=True, whole=False, dtype=torch.float64,
+    images=2, groups=1, offset_groups=1, kernel=(2, 3), stride=(1, 1), padding=(0, 0),
+    dilation=(1, 1), masked=True, whole=False, dtype=torch.float64,
 ):  # fmt: skip
     """A deformable convolution, and then its arguments."""
     channels, size = 2 * groups * offset_groups, (6, 7)
@@ -123,8 +123,8 @@ def pairs(least, most):
 @settings(max_examples=15)
 @given(
     st.builds(
-        convolution, st.integers(1, 2), st.integers(1, 2), st.integers(1, 2), pairs(1, 3), pairs(1, 3),
-        pairs(0, 1), pairs(1, 2), st.booleans(), st.booleans(),
+        convolution, st.integers(1, 2), st.integers(1, 2), st.integers(1, 2), pairs(1, 3),
+        pairs(1, 3), pairs(0, 1), pairs(1, 2), st.booleans(), st.booleans(),
     )
 )  # fmt: skip
 def test_deform_conv2d_matches_the_stock_kernel(ours, case):

@@ -24,7 +24,7 @@ def leaf(tensor):
 
 
 def both_passes(function, arguments, convert, grad_dtype):
-    """The output, and the gradients of the leaves, for an incoming gradient that is always the same."""
+    """The output, and the leaves' gradients, for an incoming gradient that is always the same."""
     arguments = [convert(a.detach()).requires_grad_(a.requires_grad) for a in arguments]
     output = function(*arguments)
     leaves = [argument for argument in arguments if argument.requires_grad]

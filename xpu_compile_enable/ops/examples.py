@@ -14,6 +14,7 @@ from .sampling import Interpolation, Padding, Sampler
 
 _POOLING = Pooling(Rule.ALIGN, scale=0.5, rows=3, columns=2, ratio=0, aligned=True)
 _CHANNELS = 128  # the kernels compiled for this many serve most models too
+_COPIES = 44  # of each box: enough for a pile, which has a kernel of its own
 
 
 def _wave(device: torch.device, *shape: int) -> Tensor:
@@ -31,7 +32,8 @@ def _pool(device: torch.device) -> tuple[Any, ...]:
 
 
 def _spread(device: torch.device) -> tuple[Any, ...]:
-    return _wave(device, 3, _CHANNELS, 3, 2), _boxes(device), (2, _CHANNELS, 9, 11), _POOLING, None
+    pile = _boxes(device).repeat(_COPIES, 1)
+    return _wave(device, len(pile), _CHANNELS, 3, 2), pile, (2, _CHANNELS, 15, 17), _POOLING, None
 
 
 def _shield(device: torch.device) -> tuple[Any, ...]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 import torch
 from torch import Tensor
 
@@ -11,8 +13,14 @@ from .boxes import Pooling, Rule
 
 def _with_channel_mapping(output: Tensor) -> tuple[Tensor, Tensor]:
     """The input channel behind each output. Only a stock backward reads it."""
-    channels = torch.arange(output.shape[1:].numel(), dtype=torch.int32, device=output.device)
-    return output, channels.view(output.shape[1:]).expand_as(output).contiguous()
+    mapping = _channels(output.shape[1:], output.device).expand_as(output)
+    return output, mapping.clone(memory_format=torch.contiguous_format)
+
+
+@functools.lru_cache(maxsize=16)
+def _channels(shape: torch.Size, device: torch.device) -> Tensor:
+    # A copy from the CPU is complete when it returns, so any stream may read it.
+    return torch.arange(shape.numel(), dtype=torch.int32, device="cpu").view(shape).to(device)
 
 
 def align(

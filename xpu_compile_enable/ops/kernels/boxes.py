@@ -9,14 +9,18 @@ from torch import Tensor
 
 from ..boxes import Pooling
 from ..tensors import slices, working_dtype
+from .box_gather import gather_piles, gather_tiles
 from .box_pool import pool_bins
 from .box_samples import shield_boxes
-from .box_spread import gather_tiles, write_tables
+from .box_tables import write_tables
 from .memory import dense, unfilled
 from .shapes import blocks, shape_of
 
 # The tables may take this many bytes, or a fifth of the gradients that come in and go out.
 _TABLE_BYTES = 2**25
+_LEAST_TURNS = 32
+
+_kinds_seen: set[tuple[object, ...]] = set()
 
 
 def pool(input: Tensor, rois: Tensor, pooling: Pooling) -> Tensor:
@@ -50,15 +54,17 @@ def spread(
     else:
         by_box, channels_last = [rois, grad.contiguous(), argmax.contiguous()], False
 
-    shape = shape_of("gather_tiles", device, channels)
-    tile_y, tile_x = shape["TILE_Y"], shape["TILE_X"]
-    tiles_y, tiles_x = blocks(height, tile_y), blocks(width, tile_x)
-    grid = images * pooling.planes * tiles_y * tiles_x, blocks(channels, shape["CHANNELS"])
-    table, index = tiles_y * tile_y * rows + tiles_x * tile_x * columns, 5 + tiles_y + tiles_x
+    shape = shape_of("gather_tiles" if argmax is None else "gather_winners", device, channels)
+    tile = {"TILE_Y": shape["TILE_Y"], "TILE_X": shape["TILE_X"]}
+    variant = {"RULE": int(rule), "SENSITIVE": sensitive, "CHANNELS_LAST": channels_last}
+    tiles_y, tiles_x = blocks(height, tile["TILE_Y"]), blocks(width, tile["TILE_X"])
+    tiles = images * pooling.planes * tiles_y * tiles_x
+    table = tiles_y * tile["TILE_Y"] * rows + tiles_x * tile["TILE_X"] * columns
+    index = 5 + tiles_y + tiles_x
+
     traffic = grad.nbytes + images * input_shape[1] * height * width * grad.itemsize
     at_once = max(_TABLE_BYTES, traffic // 5) // (table * dtype.itemsize + 4 * index)
     at_once -= at_once % 8 if at_once > 8 else 0  # misaligned groups would be compiled for anew
-
     result = unfilled(input_shape, grad.dtype if boxes <= at_once else dtype, device)
     for group in slices(boxes, at_once):
         count = group.stop - group.start
@@ -69,17 +75,34 @@ def spread(
             (count, 1),
             some_rois, weights, reach, images, height, width, scale, rows, columns, ratio,
             int(aligned),
-            RULE=int(rule), TILE_Y=tile_y, TILE_X=tile_x, enable_fp_fusion=False,
-            **shape_of("write_tables", device),
+            RULE=int(rule), enable_fp_fusion=False, **tile, **shape_of("write_tables", device),
         )  # fmt: skip
-        gather_tiles(
-            grid,
-            *sources, weights, reach, result, channels, count, height, width, rows, columns,
-            group.start,
-            RULE=int(rule), SENSITIVE=sensitive, CHANNELS_LAST=channels_last, **shape,
-        )  # fmt: skip
-        del weights, reach
+
+        left_over = unfilled((tiles,), torch.int32, device)
+        arguments = *sources, weights, reach, result, left_over
+        arguments += channels, count, height, width, rows, columns
+        limit = _turns_before_a_pile(count, rows * columns, images * height * width)
+        grid = tiles, blocks(channels, shape["CHANNELS"])
+        gather_tiles(grid, *arguments, group.start, limit, **variant, **shape)
+        if limit < count or _is_new(device, grad.dtype, channels, *variant.values()):
+            piles = shape_of("gather_piles", device, channels)
+            grid = blocks(tiles, piles["TILES"]) | 1, blocks(channels, piles["CHANNELS"])
+            gather_piles(grid, *arguments, tiles, **variant, **tile, **piles)
+        del weights, reach, arguments
     return result if boxes <= at_once else result.to(grad.dtype)
+
+
+def _is_new(*kind: object) -> bool:
+    """True once for each kind of call, which then compiles what a later box count would need."""
+    new = kind not in _kinds_seen
+    _kinds_seen.add(kind)
+    return new
+
+
+def _turns_before_a_pile(boxes: int, bins: int, pixels: int) -> int:
+    """Well above the boxes that reach a tile when they are spread evenly."""
+    turns = _LEAST_TURNS * max(1, boxes * bins // pixels)
+    return turns if boxes > 4 * turns else boxes  # a small pile is not worth the second launch
 
 
 def shield(rois: Tensor, images: int, scale: float, far: float) -> tuple[Tensor, Tensor]:

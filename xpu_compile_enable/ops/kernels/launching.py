@@ -42,6 +42,7 @@ class Kernel:
             compiled, constants = self._compiled[key]
             compiled[(*grid, 1)](*addresses, *args[self._tensors :], *constants)
             return
+        options.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left out
         compiled = self.jit[grid](
             *args, **options, **(intel_options() if tensors[0].is_xpu else {})
         )
