@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import subprocess
@@ -83,6 +84,19 @@ def compare(name: str, device: str, with_upstream: bool) -> dict[str, Cost]:
     return costs
 
 
+def huge_boxes(device: str) -> None:
+    """Ours alone: the stock kernel would take every one of a huge box's samples."""
+    maps = torch.randn(2, *BOX_HEAD.maps, device=device, requires_grad=True)
+    for label, size in [("cover the map", 1), ("are a million times as wide", 1e6)]:
+        width, height = 304 * size / 2, 200 * size / 2
+        box = [152 - width, 100 - height, 152 + width, 100 + height]
+        boxes = maps.new_tensor([[n % 2, *box] for n in range(64)])
+        cost = cost_of(
+            Problem(functools.partial(roi_align, maps, boxes, 7), [maps]), "auto", device
+        )
+        print(f"64 boxes that {label}: {cost.both_ms:.1f} ms")
+
+
 def first_calls(device: str) -> None:
     """In a process whose Triton cache is empty: the first call, and then other sizes."""
     cache = Path(os.environ["TRITON_CACHE_DIR"])
@@ -123,6 +137,7 @@ def main() -> None:
             for name, row in costs.items()
         }
         options.json.write_text(json.dumps(both_ms))
+    huge_boxes(options.device)
     with tempfile.TemporaryDirectory() as empty:
         command = [sys.executable, __file__, "--device", options.device, "--first-calls"]
         subprocess.run(command, env={**os.environ, "TRITON_CACHE_DIR": empty}, check=True)

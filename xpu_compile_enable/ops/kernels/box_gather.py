@@ -44,7 +44,8 @@ def gather_tiles(
     """With `resume`, add to `result`. `left_over` gets the first box that each tile left."""
     tile = tl.program_id(0)
     next_box = _gather(
-        grad, argmax, weights, reach, result, tile, tile * 0, limit, resume, channels, boxes, height, width, rows, columns,
+        grad, argmax, weights, reach, result, tile, tile * 0, limit, resume,
+        channels, boxes, height, width, rows, columns,
         RULE, SENSITIVE, CHANNELS_LAST, TILE_Y, TILE_X, CHANNELS, BOXES, UNROLL, 1,
     )  # fmt: skip
     tl.store(left_over + tile, next_box, tl.program_id(1) == 0)
@@ -81,8 +82,10 @@ def gather_piles(
     waiting = tl.where(tl.load(left_over + own, own < tiles, NOTHING) < NOTHING, own, NOTHING)
     tile = tl.min(waiting)
     while tile < NOTHING:
+        first_box, no_limit, resume = tl.load(left_over + tile), boxes, tl.full([], 1, tl.int32)
         _gather(
-            grad, argmax, weights, reach, result, tile, tl.load(left_over + tile), boxes, boxes, channels, boxes, height, width, rows, columns,
+            grad, argmax, weights, reach, result, tile, first_box, no_limit, resume,
+            channels, boxes, height, width, rows, columns,
             RULE, SENSITIVE, CHANNELS_LAST, TILE_Y, TILE_X, CHANNELS, BOXES, UNROLL, ABREAST,
         )  # fmt: skip
         waiting = tl.where(waiting == tile, NOTHING, waiting)
