@@ -71,7 +71,8 @@ def cost_of(problem: Problem, route: str | None, device: str) -> Cost:
         def backward(output: Tensor = output) -> object:
             return torch.autograd.grad(output, problem.leaves, incoming, retain_graph=True)
 
-        backward_ms = median_ms(backward, device)
+        # A compiled backward gives its buffers away, so it cannot be repeated.
+        backward_ms = float("nan") if route == "torchvision" else median_ms(backward, device)
         del output, backward
         return Cost(backward_ms, median_ms(both_passes, device), _peak_mib(both_passes, device))
 

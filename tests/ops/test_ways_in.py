@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision import ops
 
 import xpu_compile_enable as xce
-from xpu_compile_enable.cli.operator_cases import CASES
+from xpu_compile_enable.cli.operator_cases import CASES, TORCHVISION_CASES
 
 every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 needs_torchscript = pytest.mark.skipif(
@@ -63,17 +63,21 @@ def assert_same_as_eager(ours, function, eager=everything, boxes=BOXES):
 
 
 @every_case
-def test_stock_raises_or_varies_and_ours_repeats(gpu, case):
-    if gpu.device == "xpu" and torch.__version__ < (2, 7) and case.name == case.patch:
-        pytest.skip("before torch 2.7, Intel's backend may compute this on the CPU")
+def test_stock_raises_or_varies(xpu, case):
+    if torch.__version__ < (2, 7) and case.name in [case.name for case in TORCHVISION_CASES]:
+        pytest.skip("before torch 2.7, Intel's backend may lack the kernel")
     if case.name in ("interpolate bilinear", "interpolate trilinear", "interpolate bicubic"):
-        pytest.skip("some versions of torch take a slow detour instead of raising")
+        pytest.skip("some versions of torch take a slow detour instead")
     with determinism():
-        try:
-            runs = [case.run(gpu.device)[1] for _ in range(20)]
-            assert not all(torch.equal(runs[0], run) for run in runs)
-        except RuntimeError as error:
-            assert "does not have a deterministic implementation" in str(error)
+        if case.name in ("roi_pool", "ps_roi_pool"):
+            assert not torch.equal(case.run(xpu)[1], case.run(xpu)[1])
+        else:
+            with pytest.raises(RuntimeError, match="does not have a deterministic implementation"):
+                case.run(xpu)
+
+
+@every_case
+def test_ours_is_right_and_repeats(gpu, case):
     with gpu.running():
         assert_case_is_right(case, gpu.device)
         assert all(map(torch.equal, case.run(gpu.device), case.run(gpu.device)))
