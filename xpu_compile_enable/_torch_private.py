@@ -72,7 +72,18 @@ def excluding_dispatch_key(name: str) -> Callable[[], Any]:
 def shared_autograd_kernel(overload: Any) -> Callable[..., Any]:
     """The autograd kernel for all devices, which one on a single device's key hides."""
     call, key = _find("_op_dk", overload), dispatch_key("Autograd")
-    return lambda *args: call(key, *args)
+    no_torch_function = torch_function_guard()
+
+    def kernel(*args: Any) -> Any:
+        with no_torch_function():  # as when the dispatcher calls it
+            return call(key, *args)
+
+    return kernel
+
+
+def inside_torch_func() -> Callable[[], bool]:
+    """Tells whether a transform of torch.func is running."""
+    return _find("_C._are_functorch_transforms_active")
 
 
 def torch_function_guard() -> Callable[[], Any]:

@@ -100,7 +100,8 @@ def test_a_box_that_is_not_finite_gives_nan_and_no_gradient(ours, operator):
 
 
 @every_operator
-def test_a_bad_batch_index_on_a_gpu_gives_nan_and_no_gradient(ours, operator):
+def test_a_bad_batch_index_on_a_gpu_gives_nan_and_no_gradient(ours, operator, monkeypatch):
+    monkeypatch.setenv("PYTORCH_ENABLE_XPU_FALLBACK", "1")  # for roi_pool before torch 2.7
     on_gpu = Ours("xpu", ours.route) if ours.device == "cpu" else ours  # the simulated one
     _assert_only_the_bad_rows_suffer(
         on_gpu, operator, [[index, 0, 0, 3, 3] for index in (-1, 2, 1e20, NAN)]
@@ -165,3 +166,22 @@ def test_boxes_piled_on_one_spot(ours, operator, monkeypatch):
     if ours.route == "triton":
         monkeypatch.setattr("xpu_compile_enable.ops.kernels.boxes._LEAST_TURNS", 2)
     ours.assert_matches_stock(operator, leaf(noise(1, 4, 9, 10)), scattered_boxes(20, 1, 2, 3) * 2)
+
+
+def test_a_pile_in_half_precision_may_pass_through_sums_that_it_cannot_hold(ours, monkeypatch):
+    if ours.route == "triton":
+        monkeypatch.setattr("xpu_compile_enable.ops.kernels.boxes._LEAST_TURNS", 2)
+    maps = leaf(torch.ones(1, 1, 4, 4, dtype=torch.float16, device=ours.device))
+    incoming = maps.new_tensor([40000] * 4 + [-40000] * 4 + [1])
+    with ours.running():
+        output = ops.roi_align(maps, maps.new_zeros(9, 5), 1, sampling_ratio=1, aligned=True)
+        output.backward(incoming.view(output.shape))
+    assert maps.grad.flatten().tolist() == [1] + [0] * 15
+
+
+def test_roi_pool_of_a_huge_box_passes_on_the_gradient_of_each_maximum(ours):
+    maps = leaf(noise(1, 1, 5, 6).float().to(ours.device))
+    with ours.running():
+        output = ops.roi_pool(maps, maps.new_tensor([[0, -2e9, 0, 5e8, 4]]), 3)
+        output.sum().backward()
+    assert maps.grad.sum() == output.count_nonzero() == 3

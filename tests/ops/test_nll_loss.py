@@ -16,7 +16,7 @@ def labels(*shape, classes=4):
     weighted=st.booleans(),
     ignore_index=st.sampled_from([-100, 0, 255]),
     ignored=st.sampled_from([0, 2, 4]),  # of the four classes: none, some or all
-    reduction=st.sampled_from(["mean", "sum", "none"]),
+    reduction=st.sampled_from(["mean", "sum"]),
     smoothing=st.sampled_from([None, 0.0, 0.2]),
 )
 def test_matches_the_stock_kernel(
@@ -48,6 +48,13 @@ def test_half_precision_counts_more_pixels_than_float16_can(plain, dtype):
     (reference * 4096).backward()
     assert_close(loss.detach(), reference.detach())
     assert_close(actual.grad, expected.grad)
+
+
+def test_large_class_weights_leave_a_float16_gradient(plain):
+    scores = leaf(torch.zeros(1, 2, 200, 200, dtype=torch.float16, device=plain.device))
+    with plain.running():
+        F.nll_loss(scores, scores[:, 0].long(), scores.new_full([2], 1000)).backward()
+    assert scores.grad[0, 0].eq(scores.new_tensor(-1 / 40000)).all()
 
 
 @pytest.mark.parametrize("check", [torch.autograd.gradcheck, torch.autograd.gradgradcheck])

@@ -45,6 +45,8 @@ def reason():
 
 
 def test_auto_checks_each_primitive_and_leaves_the_random_state_alone(auto, recwarn, monkeypatch):
+    if torch.__version__ < (2, 6):
+        pytest.skip("before Triton 3.2, its interpreter misreads postponed annotations")
     monkeypatch.setenv("PYTORCH_ENABLE_XPU_FALLBACK", "1")  # for roi_pool before torch 2.7
 
     def everything(maps, boxes, grid):
@@ -54,8 +56,8 @@ def test_auto_checks_each_primitive_and_leaves_the_random_state_alone(auto, recw
 
     states = torch.get_rng_state(), torch.xpu.get_rng_state()
     auto.assert_matches_stock(everything, *CASE[1:], noise(2, 3, 3, 2))
-    assert {primitive for primitive, _ in routes._checked} == set(examples.EXAMPLES)
     assert our_warnings(recwarn) == []
+    assert {primitive for primitive, _ in routes._checked} == set(examples.EXAMPLES)
     assert all(map(torch.equal, states, (torch.get_rng_state(), torch.xpu.get_rng_state())))
 
 

@@ -2,6 +2,8 @@
 
 import collections
 import functools
+import inspect
+import sys
 import warnings
 
 import pytest
@@ -127,6 +129,43 @@ def test_a_stock_kernel_that_is_deterministic_is_used(xpu):
     assert maps.grad.cpu().eq(7).all()
     reason = next(row.reason for row in xce.status() if row.name == "adaptive_pool")
     assert "_adaptive_avg_pool2d_backward is deterministic on xpu, and is used" in reason
+
+
+def test_a_call_that_never_alerts_says_nothing_about_upstream(xpu):
+    xce.enable()
+    with determinism():
+        F.cross_entropy(MAPS.to(xpu), MAPS[:, 0].long().to(xpu) * 0, reduction="none")
+    assert "upstream" not in next(row.reason for row in xce.status() if row.name == "nll_loss")
+
+
+def test_the_interpolate_detour_keeps_its_integers(xpu):
+    if torch.__version__ < (2, 5):
+        pytest.skip("the detour takes XPU from torch 2.5")
+    image = torch.arange(16, dtype=torch.int32).view(1, 1, 4, 4).to(xpu)
+    with determinism():
+        expected = F.interpolate(image, 7, mode="bilinear")
+        xce.enable()
+        assert torch.equal(F.interpolate(image, 7, mode="bilinear"), expected)
+
+
+def test_torch_func_keeps_the_python_path_that_it_can_differentiate(xpu, monkeypatch):
+    if torch.__version__ < (2, 7):
+        pytest.skip("torchvision's gate lists XPU from 0.22")
+    module = sys.modules["torchvision.ops.roi_align"]
+    monkeypatch.setattr(torch._dynamo.utils, "has_triton", lambda: True)
+    monkeypatch.setattr(module, "_roi_align", inspect.unwrap(module._roi_align))  # uncompiled
+    xce.enable()
+    with determinism():
+        grad = torch.func.grad(lambda x: ops.roi_align(x, BOXES.to(xpu), 1, 0.5, 2).sum())(
+            MAPS.to(xpu)
+        )
+    assert grad.sum().item() == pytest.approx(len(BOXES) * MAPS.shape[1])
+
+
+def test_under_the_python_dispatcher(gpu):
+    with torch._dispatch.python.enable_python_dispatcher():
+        pool = functools.partial(F.adaptive_avg_pool2d, output_size=3)
+        assert_same_as_eager(gpu, lambda x, _: pool(x), lambda x, _: pool(x))
 
 
 def multi_scale(maps, boxes):

@@ -30,6 +30,7 @@ class Reroute(NamedTuple):
     # The stock kernel raises unless it is deterministic, so it can be asked. Some of torchvision's
     # say nothing about their atomics.
     stock_alerts: bool = False
+    stock_is_fine: Function | None = None  # given the arguments: for calls that never use atomics
     python_alert: str | None = None  # the name under which torchvision's autograd raises for CUDA
 
 
@@ -63,6 +64,7 @@ def _intercept(reroute: Reroute, settings: Settings, undo: Undo) -> None:
 
     redispatch = _torch_private.find_operator(reroute.operator).redispatch
     this_key = _torch_private.dispatch_key("BackendSelect")
+    topmost = _torch_private.dispatch_key("PythonDispatcher")  # it stays set all the way down
     selected = {_torch_private.dispatch_key(name.upper()): name for name in settings.devices}
     no_torch_function = _torch_private.torch_function_guard()
     deterministic = torch.are_deterministic_algorithms_enabled
@@ -72,14 +74,15 @@ def _intercept(reroute: Reroute, settings: Settings, undo: Undo) -> None:
 
     def kernel(keyset: Any, *args: Any) -> Any:
         keyset = keyset.remove(this_key)
-        device = deterministic() and selected.get(keyset.highestPriorityTypeId())
-        if not device:
+        device = deterministic() and selected.get(keyset.remove(topmost).highestPriorityTypeId())
+        if not device or (reroute.stock_is_fine and reroute.stock_is_fine(*args)):
             return redispatch(keyset, *args)
         # With warn_only the stock kernel would run whatever it is, so it cannot be asked.
         if device in unasked and not torch.is_deterministic_algorithms_warn_only_enabled():
             try:
                 result = redispatch(keyset, *args)
-                served_by_stock.add(device)
+                if args[0].numel():  # a kernel may return from an empty call before it alerts
+                    served_by_stock.add(device)
                 return result
             except RuntimeError as error:
                 if _ALERT not in str(error):

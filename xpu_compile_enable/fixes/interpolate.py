@@ -27,6 +27,7 @@ def _close_detours(decompositions: ModuleType, settings: Settings, undo: Undo) -
 
         def go_straight(original: Function, input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
             ours = input.device.type in settings.devices and input.dim() in natives
+            ours = ours and input.is_floating_point()  # only the detour takes integers
             if ours and not kwargs and torch.are_deterministic_algorithms_enabled():
                 return natives[input.dim()](input, *args)
             return original(input, *args, **kwargs)

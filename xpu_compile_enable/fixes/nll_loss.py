@@ -2,8 +2,19 @@
 
 from ._reroute import Reroute, operator_patch
 
+
+def _unreduced(input: object, target: object, weight: object, reduction: int, *_: object) -> bool:
+    return reduction == 0
+
+
 PATCH = operator_patch(
-    Reroute("aten::nll_loss2d_forward", "nll_loss.forward", takes_stock=True, stock_alerts=True),
+    Reroute(
+        "aten::nll_loss2d_forward",
+        "nll_loss.forward",
+        takes_stock=True,
+        stock_alerts=True,
+        stock_is_fine=_unreduced,
+    ),
     Reroute("aten::nll_loss2d_backward", "nll_loss.backward", takes_stock=True),
     name="nll_loss",
     why="per-pixel cross_entropy and nll_loss are deterministic",

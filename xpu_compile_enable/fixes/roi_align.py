@@ -20,11 +20,17 @@ _BACKWARD = Reroute(
 
 def _close_python_gate(module: ModuleType, settings: Settings, undo: Undo) -> None:
     """Make the public function call the operator, instead of its pure-Python stand-in."""
+    import torch
+
+    from .._torch_private import inside_torch_func
+
     require_names(module, "is_compile_supported")
-    devices = tuple(settings.devices)
+    devices, transforming = tuple(settings.devices), inside_torch_func()
 
     def unless_selected(original: Function, device_type: str) -> bool:
-        return device_type not in devices and original(device_type)
+        # torch.func can differentiate the stand-in, but not torchvision's operator.
+        keep_open = not torch.compiler.is_compiling() and transforming()
+        return (device_type not in devices or keep_open) and original(device_type)
 
     undo.wrap(module, "is_compile_supported", unless_selected)
 

@@ -14,6 +14,7 @@ from .tensors import working_dtype
 
 MAX_BINS = 2**15 - 1  # a side: the kernels keep two bin numbers in one int32
 MAX_SIDE = 2**24  # pixels: float32 coordinates cannot tell more apart
+FAR = 2.0**29  # pixels at which roi_pool cuts a box off, as its stock kernel counts in int32
 
 
 class Rule(enum.IntEnum):

@@ -32,9 +32,8 @@ def forward(
     *,
     route: str,
 ) -> tuple[Tensor, Tensor]:
-    losses, total_weight = stock(input, target, weight, _NONE, ignore_index)
-    if reduction == _NONE:
-        return losses, total_weight
+    """For the reductions "mean" and "sum"."""
+    losses, _ = stock(input, target, weight, _NONE, ignore_index)
     dtype = working_dtype(input)
     loss = losses.sum(dtype=dtype)
     total_weight = _pixel_weights(target, weight, ignore_index, dtype).sum()
@@ -60,7 +59,7 @@ def backward(
     That total overflows at 65,504 pixels, and the whole gradient would become zero.
     """
     if input.dtype == torch.float16 and reduction == _MEAN:
-        total = _pixel_weights(target, weight, ignore_index, torch.float32).sum()
-        grad = (grad.float() / total).to(input.dtype).expand(target.shape).contiguous()
-        reduction = _NONE
+        shares = _pixel_weights(target, weight, ignore_index, torch.float32)
+        grad = (shares * (grad.float() / shares.sum())).to(input.dtype).contiguous()
+        weight, reduction = None, _NONE
     return stock(grad, input, target, weight, reduction, ignore_index, total_weight)

@@ -11,8 +11,6 @@ from . import boxes, routes
 from .boxes import Pooling, Rule
 from .tensors import working_dtype
 
-_FAR = 2.0**29  # pixels: the stock kernel keeps sizes in an int32
-
 
 def forward(
     stock: Callable[..., Any],
@@ -29,7 +27,7 @@ def forward(
         output = input.new_full((len(rois), input.shape[1], rows, columns), torch.nan)
         return output, torch.full_like(output, -1, dtype=torch.int32)
     dtype = working_dtype(input)
-    far = _FAR / max(abs(scale), 1e-20)
+    far = boxes.FAR / max(abs(scale), 1e-20)
     safe, bad = routes.run(
         route, "boxes.shield", rois.to(dtype).contiguous(), len(input), scale, far
     )

@@ -1,7 +1,7 @@
 """The backward kernels: each tile of pixels gathers from the boxes that reach it.
 
 A tile takes its boxes one after another, so one under a pile of them would hold up all the rest.
-It stops at a limit instead, and a second kernel takes what is left, several boxes at a time.
+It gives up at a limit instead, and a second kernel does that tile, several boxes at a time.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def gather_tiles(
     weights: tl.tensor,
     reach: tl.tensor,
     result: tl.tensor,
-    left_over: tl.tensor,
+    piled: tl.tensor,
     channels: int,
     boxes: int,
     height: int,
@@ -41,14 +41,14 @@ def gather_tiles(
     BOXES: tl.constexpr,
     UNROLL: tl.constexpr,
 ) -> None:
-    """With `resume`, add to `result`. `left_over` gets the first box that each tile left."""
+    """With `resume`, add to `result`. `piled` tells which tiles gave up, and so added nothing."""
     tile = tl.program_id(0)
-    next_box = _gather(
-        grad, argmax, weights, reach, result, tile, tile * 0, limit, resume,
+    gave_up = _gather(
+        grad, argmax, weights, reach, result, tile, limit, resume,
         channels, boxes, height, width, rows, columns,
         RULE, SENSITIVE, CHANNELS_LAST, TILE_Y, TILE_X, CHANNELS, BOXES, UNROLL, 1,
     )  # fmt: skip
-    tl.store(left_over + tile, next_box, tl.program_id(1) == 0)
+    tl.store(piled + tile, gave_up, tl.program_id(1) == 0)
 
 
 @Kernel
@@ -58,7 +58,7 @@ def gather_piles(
     weights: tl.tensor,
     reach: tl.tensor,
     result: tl.tensor,
-    left_over: tl.tensor,
+    piled: tl.tensor,
     channels: int,
     boxes: int,
     height: int,
@@ -79,12 +79,12 @@ def gather_piles(
 ) -> None:
     """Each program looks after tiles that lie far apart, since piled ones are neighbours."""
     own = tl.program_id(0) + tl.arange(0, TILES) * tl.num_programs(0)
-    waiting = tl.where(tl.load(left_over + own, own < tiles, NOTHING) < NOTHING, own, NOTHING)
+    waiting = tl.where(tl.load(piled + own, own < tiles, 0) != 0, own, NOTHING)
     tile = tl.min(waiting)
     while tile < NOTHING:
-        first_box, no_limit, resume = tl.load(left_over + tile), boxes, tl.full([], 1, tl.int32)
+        no_limit, resume = boxes, tl.full([], 1, tl.int32)
         _gather(
-            grad, argmax, weights, reach, result, tile, first_box, no_limit, resume,
+            grad, argmax, weights, reach, result, tile, no_limit, resume,
             channels, boxes, height, width, rows, columns,
             RULE, SENSITIVE, CHANNELS_LAST, TILE_Y, TILE_X, CHANNELS, BOXES, UNROLL, ABREAST,
         )  # fmt: skip
@@ -100,7 +100,6 @@ def _gather(
     reach: tl.tensor,
     result: tl.tensor,
     tile: tl.tensor,
-    first_box: tl.tensor,
     limit: tl.tensor,
     resume: tl.tensor,
     channels: tl.tensor,
@@ -119,7 +118,7 @@ def _gather(
     UNROLL: tl.constexpr,
     ABREAST: tl.constexpr,
 ) -> tl.tensor:
-    """Sum one tile's boxes in ABREAST queues, for `limit` turns. Return the first box left."""
+    """Sum one tile's boxes in ABREAST queues, or return 1 if that takes over `limit` turns."""
     planes = rows * columns if SENSITIVE else 1
     tiles_y, tiles_x = tl.cdiv(height, TILE_Y), tl.cdiv(width, TILE_X)
     tile_x, tile_y, layer = tile % tiles_x, tile // tiles_x % tiles_y, tile // tiles_x // tiles_y
@@ -135,8 +134,8 @@ def _gather(
     one = 1 if ABREAST == 1 else tl.minimum(rows, 1)
 
     sums = tl.zeros([ABREAST, TILE_Y, TILE_X, CHANNELS], weights.dtype.element_ty)
-    next_box = tl.full([], NOTHING, tl.int32)
-    for block in range(first_box, boxes, BOXES):
+    gave_up = tl.full([], 0, tl.int32)
+    for block in range(0, boxes, BOXES):
         waiting = _reaching(reach, block + queues, boxes, image, tile_y, tile_x)
         turn = tl.min(waiting, 1)
         while (tl.min(turn) < NOTHING) & (limit > 0):
@@ -172,16 +171,17 @@ def _gather(
                     sums += row_weight * line
             waiting = tl.where(waiting == turn[:, None], NOTHING, waiting)
             turn, limit = tl.min(waiting, 1), limit - 1
-        next_box = tl.minimum(next_box, tl.min(turn))
+        gave_up |= (tl.min(turn) < NOTHING).to(tl.int32)
 
-    total = tl.sum(sums, 0)
+    # A partial sum is dropped, since a result in half precision would round it.
+    total = tl.where(gave_up == 0, tl.sum(sums, 0), 0)
     layer_of_channel = (image.to(tl.int64) * channels + channel) * planes + plane
     target = result + layer_of_channel * height * width + pixel
     inside = wanted & (tile_y * TILE_Y + y < height) & (tile_x * TILE_X + x < width)
     if resume != 0:
         total += tl.load(target, inside, 0)
     tl.store(target, total, inside)
-    return next_box
+    return gave_up
 
 
 @triton.jit

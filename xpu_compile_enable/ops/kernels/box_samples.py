@@ -11,12 +11,13 @@ from typing import Any
 import triton
 import triton.language as tl
 
-from ..boxes import Rule
+from ..boxes import FAR, Rule
 from .launching import Kernel
 
 ALIGN = tl.constexpr(int(Rule.ALIGN))
 MEAN = tl.constexpr(int(Rule.MEAN))
 MAX = tl.constexpr(int(Rule.MAX))
+_FAR = tl.constexpr(FAR)
 
 
 @triton.jit
@@ -85,6 +86,9 @@ def cut_bin(
         inclusive = 1 if RULE == MAX else 0
         slack = 1e-6 if RULE == MAX else 0.0
         limit = zero + (side - 1 if RULE == MEAN else side)
+        if RULE == MAX:
+            start = tl.minimum(tl.maximum(start, -_FAR), _FAR)
+            end = tl.minimum(tl.maximum(end, -_FAR), _FAR)
         start, end = _round_half_away(start), _round_half_away(end)
         width = divide(tl.maximum(end - start + inclusive, 1) + zero, bins + zero)
         first = tl.minimum(tl.maximum(start + tl.floor(cell * width * (1 - slack)), 0), limit)

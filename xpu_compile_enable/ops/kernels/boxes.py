@@ -78,8 +78,8 @@ def spread(
             RULE=int(rule), enable_fp_fusion=False, **tile, **shape_of("write_tables", device),
         )  # fmt: skip
 
-        left_over = unfilled((tiles,), torch.int32, device)
-        arguments = *sources, weights, reach, result, left_over
+        piled = unfilled((tiles,), torch.int32, device)
+        arguments = *sources, weights, reach, result, piled
         arguments += channels, count, height, width, rows, columns
         limit = _turns_before_a_pile(count, rows * columns, images * height * width)
         grid = tiles, blocks(channels, shape["CHANNELS"])

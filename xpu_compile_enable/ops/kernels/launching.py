@@ -40,7 +40,9 @@ class Kernel:
         )
         if key in self._compiled:
             compiled, constants = self._compiled[key]
-            compiled[(*grid, 1)](*addresses, *args[self._tensors :], *constants)
+            # Addresses save time, but Intel's exceed what some of its launchers take as a number.
+            pointers = tensors if tensors[0].is_xpu else addresses
+            compiled[(*grid, 1)](*pointers, *args[self._tensors :], *constants)
             return
         options.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left out
         compiled = self.jit[grid](

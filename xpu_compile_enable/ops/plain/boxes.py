@@ -83,10 +83,15 @@ def _taps_by_window(bins: Bins, maps: Tensor) -> Iterator[tuple[Window, Tensor, 
     """Each window's taps, with their pixels counted from its start."""
     count, _, height, width = maps.shape
     for taps in bins.taps():
+        lowest, highest = 0, count * height * width
+        if highest > _PIXELS_AT_ONCE:  # there are several windows, and most may hold no tap
+            lowest, highest = torch.stack(taps.pixel.aminmax()).tolist()
         for images in slices(count, _PIXELS_AT_ONCE // (height * width)):
             for rows in slices(height, _PIXELS_AT_ONCE // width):
                 start = (images.start * height + rows.start) * width
                 end = ((images.stop - 1) * height + rows.stop) * width
+                if end <= lowest or start > highest:
+                    continue
                 kept = (taps.weight != 0) & (taps.pixel >= start) & (taps.pixel < end)
                 sample, corner = kept.nonzero(as_tuple=True)
                 if len(sample):
