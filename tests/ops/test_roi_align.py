@@ -1,4 +1,5 @@
 import functools
+import itertools
 
 import pytest
 import torch
@@ -94,6 +95,19 @@ def test_lower_precisions_only_round_the_result(ours, dtype, ratio):
 def test_any_number_of_bins_and_channels(ours, size, channels):
     maps, boxes = leaf(noise(2, channels, 6, 9)), scattered_boxes(3, 2, 6, 9)
     ours.assert_matches_stock(aligning(size, ratio=0, aligned=True), maps, boxes)
+
+
+def test_mask_targets_from_whole_images(plain):
+    masks, boxes = (noise(7, 1, 800, 1216) > 0).double(), scattered_boxes(7, 7, 800, 1216)
+    plain.assert_matches_stock(aligning(28, ratio=-1), masks, boxes)
+
+
+@pytest.mark.parametrize("ratio", [0, 2])
+def test_changing_box_counts_in_training_and_evaluation(plain, ratio):
+    maps = noise(2, 2, 6, 9)
+    for count, training in itertools.product([0, 1, 2, 37], [True, False]):
+        boxes = scattered_boxes(count, 2, 6, 9)
+        plain.assert_matches_stock(aligning(2, ratio=ratio), maps.requires_grad_(training), boxes)
 
 
 def test_bins_with_many_samples(ours):

@@ -3,6 +3,7 @@
 import collections
 import functools
 import inspect
+import re
 import sys
 import warnings
 
@@ -166,6 +167,26 @@ def test_under_the_python_dispatcher(gpu):
     with torch._dispatch.python.enable_python_dispatcher():
         pool = functools.partial(F.adaptive_avg_pool2d, output_size=3)
         assert_same_as_eager(gpu, lambda x, _: pool(x), lambda x, _: pool(x))
+
+
+def test_torchvisions_python_alerts_are_silenced_only_for_cuda(deterministic):
+    """From 0.27 it raises for CUDA tensors before it calls the backward that we replace."""
+    source = inspect.getsource(pytest.importorskip("torchvision._autograd_registrations"))
+    names = re.findall(r'alert_not_deterministic\("(\w+)"\)', source)
+    assert len(names) == 5
+
+    def raises(name):
+        try:
+            torch._prims_common.alert_not_deterministic(name)
+        except RuntimeError:
+            return True
+        return False
+
+    xce.enable(devices="xpu")
+    assert all(map(raises, names))
+    xce.enable(devices="cuda")
+    assert not any(map(raises, names))
+    assert raises("some_other_kernel")
 
 
 def multi_scale(maps, boxes):

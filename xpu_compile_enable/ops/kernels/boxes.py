@@ -18,7 +18,7 @@ from .shapes import blocks, shape_of
 
 # The tables may take this many bytes, or a fifth of the gradients that come in and go out.
 _TABLE_BYTES = 2**25
-_LEAST_TURNS = 32
+_LEAST_TURNS = 32  # boxes that a tile takes before it counts as piled
 
 _kinds_seen: set[tuple[object, ...]] = set()
 
@@ -50,7 +50,7 @@ def spread(
     rois, scale = _in_working_precision(rois, scale, dtype)
     if argmax is None:
         grad, channels_last = dense(grad)
-        by_box = [rois, grad, grad]
+        by_box = [rois, grad, grad]  # the last stands in for argmax, and is not read
     else:
         by_box, channels_last = [rois, grad.contiguous(), argmax.contiguous()], False
 
@@ -79,13 +79,14 @@ def spread(
         )  # fmt: skip
 
         piled = unfilled((tiles,), torch.int32, device)
-        arguments = *sources, weights, reach, result, piled
-        arguments += channels, count, height, width, rows, columns
+        sizes = channels, count, height, width, rows, columns
+        arguments = *sources, weights, reach, result, piled, *sizes
         limit = _turns_before_a_pile(count, rows * columns, images * height * width)
         grid = tiles, blocks(channels, shape["CHANNELS"])
         gather_tiles(grid, *arguments, group.start, limit, **variant, **shape)
         if limit < count or _is_new(device, grad.dtype, channels, *variant.values()):
             piles = shape_of("gather_piles", device, channels)
+            # An odd count, so that a program's tiles do not line up in one column of the map.
             grid = blocks(tiles, piles["TILES"]) | 1, blocks(channels, piles["CHANNELS"])
             gather_piles(grid, *arguments, tiles, **variant, **tile, **piles)
         del weights, reach, arguments
