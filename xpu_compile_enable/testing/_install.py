@@ -1,7 +1,9 @@
 """Check that this process can take a simulated XPU, then put its parts in place."""
 
+import atexit
 import functools
 import sys
+import time
 
 import torch
 
@@ -50,3 +52,6 @@ def _join_autograd() -> None:
             "Call simulate_xpu() before the process's first backward(): "
             "autograd has already counted the devices, and cannot take another."
         )
+    # That thread frees a Python object of torch's just after backward() returns. If Python is
+    # shutting down by then, the process aborts, and torch offers no way to wait for the thread.
+    atexit.register(time.sleep, 0.1)
