@@ -56,9 +56,8 @@ def apply(roi_align: ModuleType, settings: Settings, undo: Undo) -> None:
                 result = operator(to_float32(input), *map(to_float32, args))
             if name == "torchvision::nms":
                 return result
-            if isinstance(
-                result, tuple
-            ):  # CUDA casts the indices too; the public functions drop them
+            # CUDA casts the indices too; the public functions drop them.
+            if isinstance(result, tuple):
                 return tuple(part.to(input.dtype) for part in result)
             return result.to(input.dtype)
 

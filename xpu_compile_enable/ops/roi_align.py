@@ -31,11 +31,11 @@ def forward(
     columns: int,
     ratio: int,
     aligned: bool,
-    *,
     route: str,
 ) -> Tensor:
     """With the arguments of torchvision::roi_align, below autograd."""
-    return _pool(input, rois, scale, rows, columns, ratio, aligned, route)
+    pooling = boxes.Pooling(boxes.Rule.ALIGN, scale, rows, columns, ratio, aligned)
+    return boxes.pool(input, rois, pooling, route)
 
 
 def backward(grad: Tensor, rois: Tensor, scale: float, *options: Any, route: str) -> Tensor:
@@ -44,20 +44,6 @@ def backward(grad: Tensor, rois: Tensor, scale: float, *options: Any, route: str
     # Going through the dispatcher takes time, and is needed only to record a derivative.
     spread = SPREAD if torch.is_grad_enabled() else _spread
     return spread(grad, rois, scale, input_shape, ratio, aligned, route)
-
-
-def _pool(
-    input: Tensor,
-    rois: Tensor,
-    scale: float,
-    rows: int,
-    columns: int,
-    ratio: int,
-    aligned: bool,
-    route: str,
-) -> Tensor:
-    pooling = boxes.Pooling(boxes.Rule.ALIGN, scale, rows, columns, ratio, aligned)
-    return boxes.pool(input, rois, pooling, route)
 
 
 def _spread(
@@ -109,5 +95,5 @@ def _register(name: str, kernel: Any, fake: Any, derivative: Any) -> None:
     torch.library.register_autograd(qualified, derivative, setup_context=_remember, lib=_library)
 
 
-_register("roi_align", _pool, _fake_pool, _pool_derivative)
+_register("roi_align", forward, _fake_pool, _pool_derivative)
 _register("roi_align_backward", _spread, _fake_spread, _spread_derivative)
