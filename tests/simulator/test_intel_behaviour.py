@@ -57,10 +57,22 @@ ALERTING = [
         "upsample_linear1d_backward_out_xpu",
         (aten.upsample_linear1d_backward, IMAGE[0], [8], [4, 8, 6], False),
     ),
-    ("upsample_bilinear2d_backward_xpu", (aten.upsample_bilinear2d_backward, *RESIZED)),
+    pytest.param(
+        "upsample_bilinear2d_backward_out_xpu",
+        (aten.upsample_bilinear2d_backward, *RESIZED),
+        marks=since("2.7"),
+    ),
     ("upsample_bicubic2d_backward_out_xpu", (aten.upsample_bicubic2d_backward, *RESIZED)),
-    ("upsample_bilinear2d_aa_backward_out_xpu", (aten._upsample_bilinear2d_aa_backward, *RESIZED)),
-    ("upsample_bicubic2d_aa_backward_out_xpu", (aten._upsample_bicubic2d_aa_backward, *RESIZED)),
+    pytest.param(
+        "upsample_bilinear2d_aa_backward_out_xpu",
+        (aten._upsample_bilinear2d_aa_backward, *RESIZED),
+        marks=since("2.7"),
+    ),
+    pytest.param(
+        "upsample_bicubic2d_aa_backward_out_xpu",
+        (aten._upsample_bicubic2d_aa_backward, *RESIZED),
+        marks=since("2.7"),
+    ),
     (
         "upsample_trilinear3d_backward_out_xpu",
         (aten.upsample_trilinear3d_backward, VOLUME, [4, 4, 4], [1, 2, 3, 3, 3], False),
@@ -86,6 +98,20 @@ def test_atomic_kernels_vary_and_raise_under_determinism(xpu, alert, kernel):
     torch.use_deterministic_algorithms(True)
     with pytest.raises(RuntimeError, match=rf"^{alert} does not have a deterministic impl"):
         call(*kernel)
+
+
+@since("2.6")
+@before("2.7")
+def test_bilinear_resizing_varies_without_a_word_if_the_size_changes(xpu, deterministic):
+    assert varies(aten.upsample_bilinear2d_backward, *RESIZED)
+    assert not varies(aten.upsample_bilinear2d_backward, IMAGE, [8, 8], [1, 4, 8, 8], False)
+
+
+@before("2.7")
+def test_antialiased_resizing_has_only_a_forward(xpu):
+    assert not varies(aten._upsample_bilinear2d_aa, IMAGE, [6, 6], False)
+    with pytest.raises(NotImplementedError, match="_upsample_bilinear2d_aa_backward"):
+        call(aten._upsample_bilinear2d_aa_backward, *RESIZED)
 
 
 def test_an_unreduced_loss_is_deterministic(xpu, deterministic):

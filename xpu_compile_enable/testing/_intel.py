@@ -31,6 +31,11 @@ def _alerts(alert: str) -> Kernel:
     return Kernel(atomic=True, alert=alert)
 
 
+# In 2.6 it has none, and varies silently whenever the size changes.
+_BILINEAR_ALERT = {(2, 5): "upsample_bilinear2d_backward_xpu", (2, 6): ""}.get(
+    (TORCH_RELEASE[0], TORCH_RELEASE[1]), "upsample_bilinear2d_backward_out_xpu"
+)
+
 KERNELS = {
     "torchvision::nms": Kernel(),
     "torchvision::roi_align": Kernel((2, 6), cpu_fallback_before=True, bfloat16_since=(2, 8)),
@@ -59,12 +64,17 @@ KERNELS = {
     "aten::grid_sampler_3d_backward": _alerts("grid_sampler_3d_backward_xpu"),
     "aten::nll_loss2d_forward": _alerts("nll_loss2d_forward_xpu"),  # Unless reduction="none".
     "aten::upsample_linear1d_backward": _alerts("upsample_linear1d_backward_out_xpu"),
-    "aten::upsample_bilinear2d_backward": _alerts("upsample_bilinear2d_backward_xpu"),
+    "aten::upsample_bilinear2d_backward": _alerts(_BILINEAR_ALERT),
     "aten::upsample_trilinear3d_backward": _alerts("upsample_trilinear3d_backward_out_xpu"),
-    "aten::_upsample_bilinear2d_aa_backward": _alerts("upsample_bilinear2d_aa_backward_out_xpu"),
-    # These two texts are inferred from their neighbours'.
     "aten::upsample_bicubic2d_backward": _alerts("upsample_bicubic2d_backward_out_xpu"),
-    "aten::_upsample_bicubic2d_aa_backward": _alerts("upsample_bicubic2d_aa_backward_out_xpu"),
+    "aten::_upsample_bilinear2d_aa": Kernel((2, 7), cpu_fallback_before=True),
+    "aten::_upsample_bicubic2d_aa": Kernel((2, 7), cpu_fallback_before=True),
+    "aten::_upsample_bilinear2d_aa_backward": Kernel(
+        (2, 7), atomic=True, alert="upsample_bilinear2d_aa_backward_out_xpu"
+    ),
+    "aten::_upsample_bicubic2d_aa_backward": Kernel(
+        (2, 7), atomic=True, alert="upsample_bicubic2d_aa_backward_out_xpu"
+    ),
 }
 
 # The release that brought each SparseXPU kernel.

@@ -50,6 +50,8 @@ class Kernel final : public c10::OperatorKernel {
     bool atomic = traits_.atomic && !is_unreduced_loss(op.schema(), values);
     if (atomic && !traits_.alert.empty()) at::globalContext().alertNotDeterministic(traits_.alert);
 
+    atomic = atomic && !keeps_size(op.schema(), values);
+
     // What the CPU kernel calls in turn is no business of a surrounding torch.autocast("cpu").
     c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     Twins twins;
@@ -74,6 +76,12 @@ class Kernel final : public c10::OperatorKernel {
   static bool is_unreduced_loss(const c10::FunctionSchema& schema, const Stack& arguments) {
     auto index = schema.argumentIndexWithName("reduction");
     return index && arguments[*index].toInt() == at::Reduction::None;
+  }
+
+  // The backward of resizing to the same size is a copy.
+  static bool keeps_size(const c10::FunctionSchema& schema, const Stack& arguments) {
+    auto index = schema.argumentIndexWithName("input_size");
+    return index && arguments[0].toTensor().sizes().equals(arguments[*index].toIntVector());
   }
 
   void move_to_cpu(const c10::FunctionSchema& schema, Stack& arguments, Twins& twins) const {
