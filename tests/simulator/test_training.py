@@ -123,7 +123,9 @@ MODELS = {
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_vision_models(xpu, name):
+def test_vision_models(xpu, name, monkeypatch):
+    if torch.__version__ < "2.5":  # Intel had no per-pixel loss yet.
+        monkeypatch.setenv("PYTORCH_ENABLE_XPU_FALLBACK", "1")
     torch.manual_seed(0)
     model, loss_of = MODELS[name]()
     images = torch.rand(2, 3, 32, 32)

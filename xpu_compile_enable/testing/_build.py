@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from ._intel import TORCH_RELEASE
+from ._facts import TORCH_RELEASE
 
 _SOURCES = Path(__file__).parent / "native"
 _COMPILERS = ("c++", "g++", "clang++")

@@ -3,7 +3,7 @@
 import torch
 
 from . import _gpu_variants, _intel
-from ._intel import TORCH_RELEASE
+from ._facts import has_come, schema_of
 
 # These have no CPU kernel, but a generic one that picks a backend by the device's type.
 _DEVICE_SWITCHES = (
@@ -26,12 +26,12 @@ def install() -> None:
             _add_kernel(name)
     _gpu_variants.install()
     for name in _aten_operators_with_kernel("SparseCPU"):
-        since = _intel.SPARSE_KERNELS_SINCE.get(name, _intel.OTHER_SPARSE_KERNELS_SINCE)
-        if since <= TORCH_RELEASE:
+        if has_come(_intel.SPARSE_KERNELS_SINCE.get(name, _intel.OTHER_SPARSE_KERNELS_SINCE)):
             _add_kernel(name, sparse=True)
-    for name in _intel.KERNELS:
-        if name.startswith("torchvision::"):
-            _add_kernel(name, lazy=True)
+    for arrival in _intel.ARRIVALS:
+        for name in arrival.names:
+            if name.startswith("torchvision::"):
+                _add_kernel(name, lazy=True)
     torch.ops._simulated_xpu.add_fallback()
 
 
@@ -41,24 +41,24 @@ def _aten_operators_with_kernel(key: str) -> list[str]:
 
 
 def _add_kernel(name: str, *, sparse: bool = False, lazy: bool = False) -> None:
-    operator = name.partition(".")[0]
-    kernel = _intel.KERNELS.get(operator, _intel.Kernel())
-    if kernel.since <= TORCH_RELEASE:
-        torch.ops._simulated_xpu.add_kernel(
-            name,
-            lazy=lazy,
-            sparse=sparse,
-            shares_cpu_code=not lazy and (name in _DELEGATING or _is_view(name)),
-            mixes_devices=operator in _MIXING_DEVICES,
-            widens=kernel.bfloat16_since <= TORCH_RELEASE,
-            atomic=kernel.atomic,
-            alert=kernel.alert,
-        )
-    elif kernel.cpu_fallback_before:
-        torch.ops._simulated_xpu.add_kernel(name, lazy=lazy)
+    arrival = _intel.arrival_of(name)
+    if arrival and arrival.is_missing:
+        return
+    faults = [] if sparse else _intel.faults_of(name)
+    torch.ops._simulated_xpu.add_kernel(
+        name,
+        [
+            [fault.when.name, fault.alert_for(name), fault.race.name, fault.races_when.name]
+            for fault in faults
+        ],
+        lazy=lazy,
+        sparse=sparse,
+        shares_cpu_code=not lazy and (name in _DELEGATING or _is_view(name)),
+        mixes_devices=name in _MIXING_DEVICES,
+        widens=not arrival or (arrival.has_kernel and has_come(arrival.bfloat16)),
+    )
 
 
 def _is_view(name: str) -> bool:
-    operator, _, overload = name.partition(".")
-    aliases = (result.alias_info for result in torch._C._get_schema(operator, overload).returns)
+    aliases = (result.alias_info for result in schema_of(name).returns)
     return any(alias is not None and not alias.is_write for alias in aliases)

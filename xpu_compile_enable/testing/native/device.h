@@ -1,4 +1,4 @@
-// What torch asks of a backend besides kernels: one device, one stream that is always idle.
+// What torch asks of a backend besides kernels: one device, whose streams are always idle.
 #pragma once
 
 #include <ATen/detail/CUDAHooksInterface.h>
@@ -6,7 +6,9 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
 #include <atomic>
+#include <chrono>
 #include <new>
+#include <utility>
 
 #include "generator.h"
 #include "memory.h"
@@ -21,9 +23,12 @@ inline void check_index(c10::Device device) {
 struct DeviceGuard final : c10::impl::DeviceGuardImplInterface {
   using Device = c10::Device;
   using Stream = c10::Stream;
+  using Clock = std::chrono::steady_clock;
 
   static inline std::atomic<bool> was_counted{false};
-  static Stream only_stream() { return Stream(Stream::DEFAULT, kXpu); }
+  static inline std::atomic<c10::StreamId> last_stream{0};
+  static inline thread_local c10::StreamId current_stream = 0;
+  static Stream stream(c10::StreamId id) { return Stream(Stream::UNSAFE, kXpu, id); }
 
   c10::DeviceType type() const override { return c10::kXPU; }
   c10::DeviceIndex deviceCount() const noexcept override {
@@ -39,15 +44,29 @@ struct DeviceGuard final : c10::impl::DeviceGuardImplInterface {
   }
   void synchronizeDevice(c10::DeviceIndex) const {}
 
-  Stream getStream(Device) const noexcept override { return only_stream(); }
-  Stream getDefaultStream(Device) const override { return only_stream(); }
-  Stream getNewStream(Device, int) const override { return only_stream(); }
-  Stream getStreamFromGlobalPool(Device, bool) const override { return only_stream(); }
-  Stream exchangeStream(Stream) const noexcept override { return only_stream(); }
+  Stream getStream(Device) const noexcept override { return stream(current_stream); }
+  Stream getDefaultStream(Device) const override { return stream(0); }
+  Stream getNewStream(Device, int) const override { return stream(++last_stream); }
+  Stream getStreamFromGlobalPool(Device, bool) const override { return stream(++last_stream); }
+  Stream exchangeStream(Stream next) const noexcept override {
+    return stream(std::exchange(current_stream, next.id()));
+  }
   bool queryStream(const Stream&) const override { return true; }
   void synchronizeStream(const Stream&) const override {}
 
-  void record(void**, const Stream&, c10::DeviceIndex, c10::EventFlag) const override {}
+  // An event is the time at which it was last recorded.
+  static Clock::time_point* time_of(void* event) { return static_cast<Clock::time_point*>(event); }
+  void record(void** event, const Stream&, c10::DeviceIndex, c10::EventFlag) const override {
+    if (!*event) *event = new Clock::time_point();
+    *time_of(*event) = Clock::now();
+  }
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete time_of(event);
+  }
+  double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
+    TORCH_CHECK(start && end, "Both events must be recorded before calculating elapsed time.");
+    return std::chrono::duration<double, std::milli>(*time_of(end) - *time_of(start)).count();
+  }
   void block(void*, const Stream&) const override {}
   bool queryEvent(void*) const override { return true; }
   void synchronizeEvent(void*) const override {}

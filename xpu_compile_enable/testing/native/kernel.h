@@ -3,41 +3,29 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
-#include <ATen/ops/empty.h>
 
-#include <random>
-
+#include "conditions.h"
 #include "device.h"
+#include "races.h"
 #include "twins.h"
+#include "widening.h"
 
 namespace simulated_xpu {
 
-using Stack = torch::jit::Stack;
+// A row of FAULTS in _intel.py.
+struct Fault {
+  Condition when;
+  std::string alert, race;
+  Condition races_when;
+};
 
 struct Traits {
   bool sparse = false;
   bool shares_cpu_code = false;  // The CPU kernel reads no data itself: it takes xpu tensors.
   bool mixes_devices = false;    // CPU tensors are welcome among the arguments.
-  bool widens = false;           // Where the CPU lacks a 16-bit kernel, compute in float32.
-  bool atomic = false;           // The first result varies in its last bits.
-  std::string alert;             // The kernel's name in the determinism error; empty for none.
+  bool widens = false;           // Where the CPU lacks a kernel for a type, use a wider one.
+  std::vector<Fault> faults;
 };
-
-// Replaces each defined tensor in `value`, which may be a list, by `convert(tensor)`.
-template <class Convert>
-void map_tensors(c10::IValue& value, const Convert& convert) {
-  if (value.isTensor()) {
-    if (value.toTensor().defined()) value = convert(value.toTensor());
-  } else if (value.isList()) {
-    auto list = value.toList().copy();
-    for (size_t i = 0; i < list.size(); ++i) {
-      c10::IValue item = list.get(i);
-      map_tensors(item, convert);
-      list.set(i, std::move(item));
-    }
-    value = std::move(list);
-  }
-}
 
 class Kernel final : public c10::OperatorKernel {
  public:
@@ -47,17 +35,16 @@ class Kernel final : public c10::OperatorKernel {
     if (traits_.shares_cpu_code) return call_cpu_kernel(op, *stack);
 
     auto values = torch::jit::pop(*stack, op.schema().arguments().size());
-    bool atomic = traits_.atomic && !is_unreduced_loss(op.schema(), values);
-    if (atomic && !traits_.alert.empty()) at::globalContext().alertNotDeterministic(traits_.alert);
-
-    atomic = atomic && !keeps_size(op.schema(), values);
+    Call call{op.schema(), values};
+    auto race = meet_faults(call);
 
     // What the CPU kernel calls in turn is no business of a surrounding torch.autocast("cpu").
     c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     Twins twins;
     move_to_cpu(op.schema(), values, twins);
+    if (race == "ORDER") shuffle_updates(call);
     compute(op, values);
-    if (atomic) perturb(values.front().toTensor());
+    if (race == "LAST_BITS") perturb_last_bits(values.front().toTensor());
     twins.write_back();
     for (auto& result : values) {
       map_tensors(result, [&](const at::Tensor& tensor) { return twins.to_xpu(tensor); });
@@ -72,16 +59,15 @@ class Kernel final : public c10::OperatorKernel {
     op.redispatchBoxed(c10::DispatchKeySet(key), &stack);
   }
 
-  // With reduction="none" a loss sums nothing, so it needs no atomics.
-  static bool is_unreduced_loss(const c10::FunctionSchema& schema, const Stack& arguments) {
-    auto index = schema.argumentIndexWithName("reduction");
-    return index && arguments[*index].toInt() == at::Reduction::None;
-  }
-
-  // The backward of resizing to the same size is a copy.
-  static bool keeps_size(const c10::FunctionSchema& schema, const Stack& arguments) {
-    auto index = schema.argumentIndexWithName("input_size");
-    return index && arguments[0].toTensor().sizes().equals(arguments[*index].toIntVector());
+  // Raises the alerts that this call meets, and returns the name of its race.
+  std::string meet_faults(const Call& call) const {
+    std::string race = "NONE";
+    for (const auto& fault : traits_.faults) {
+      if (!fault.when(call)) continue;
+      if (!fault.alert.empty()) at::globalContext().alertNotDeterministic(fault.alert);
+      if (fault.race != "NONE" && fault.races_when(call)) race = fault.race;
+    }
+    return race;
   }
 
   void move_to_cpu(const c10::FunctionSchema& schema, Stack& arguments, Twins& twins) const {
@@ -99,7 +85,7 @@ class Kernel final : public c10::OperatorKernel {
                     "found '", generator.device().type(), "'");
         value = generator.get<Generator>()->host();
       } else {
-        bool written = parameter.alias_info() && parameter.alias_info()->isWrite();
+        bool written = is_written(parameter);
         bool cpu_is_ok = traits_.mixes_devices || (value.isList() && parameter.name() == "indices");
         map_tensors(value, [&](const at::Tensor& tensor) {
           TORCH_CHECK(tensor.is_xpu() || cpu_is_ok || (tensor.dim() == 0 && !written),
@@ -113,47 +99,19 @@ class Kernel final : public c10::OperatorKernel {
   }
 
   void compute(const c10::OperatorHandle& op, Stack& values) const {
-    auto narrow = traits_.widens && !op.schema().is_mutable() ? narrow_type(values) : std::nullopt;
-    if (!narrow) return call_cpu_kernel(op, values);
+    if (!traits_.widens) return call_cpu_kernel(op, values);
     Stack arguments = values;
     try {
       call_cpu_kernel(op, values);
     } catch (const std::exception& error) {
-      auto missing = c10::str("not implemented for '", *narrow, "'");
-      if (std::string_view(error.what()).find(missing) == std::string_view::npos) throw;
+      Call call{op.schema(), arguments};
+      auto widening = Widening::to_cure(error, call);
+      if (!widening) throw;
+      widening->widen(call);
+      call_cpu_kernel(op, arguments);
+      widening->narrow(arguments);
       values = std::move(arguments);
-      cast(values, *narrow, at::kFloat);
-      call_cpu_kernel(op, values);
-      cast(values, at::kFloat, *narrow);
     }
-  }
-
-  static std::optional<at::ScalarType> narrow_type(const Stack& values) {
-    for (const auto& value : values) {
-      if (!value.isTensor() || !value.toTensor().defined()) continue;
-      auto type = value.toTensor().scalar_type();
-      if (type == at::kHalf || type == at::kBFloat16) return type;
-    }
-    return std::nullopt;
-  }
-
-  static void cast(Stack& values, at::ScalarType from, at::ScalarType to) {
-    for (auto& value : values) {
-      map_tensors(value, [&](const at::Tensor& t) {
-        return t.scalar_type() == from ? t.to(to) : t;
-      });
-    }
-  }
-
-  // Scales each element by 1 - eps, 1 or 1 + eps, at random. No seed of torch's has a say.
-  static void perturb(const at::Tensor& result) {
-    if (!result.defined() || !result.is_floating_point()) return;
-    auto type = result.scalar_type();
-    int fraction_bits =
-        type == at::kDouble ? 52 : type == at::kFloat ? 23 : type == at::kHalf ? 10 : 7;
-    auto generator = at::detail::createCPUGenerator(std::random_device()());
-    auto steps = at::empty(result.sizes(), result.options()).random_(-1, 2, generator);
-    result.mul_(steps.mul_(std::ldexp(1.0, -fraction_bits)).add_(1));
   }
 
   Traits traits_;

@@ -47,6 +47,12 @@ class Registry {
     auto lazy = self.lazy_.find(c10::toString(op.operator_name()));
     if (lazy != self.lazy_.end()) return Kernel(lazy->second)(op, keys, stack);
 
+    // Intel's gaps are all operators that the CPU has, or that are not torch's own.
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        op.operator_name().getNamespace() != "aten" ||
+            op.hasKernelForDispatchKey(c10::DispatchKey::CPU),
+        "The simulated XPU cannot run '", op.operator_name(), "', which has no CPU kernel. This "
+        "is a limit of the simulator: an Intel GPU may have the operator.");
     const char* allow_cpu = std::getenv("PYTORCH_ENABLE_XPU_FALLBACK");
     TORCH_CHECK_NOT_IMPLEMENTED(
         allow_cpu && std::atoi(allow_cpu) != 0, "The operator '", op.operator_name(),

@@ -84,6 +84,8 @@ class Twins {
         "The simulated XPU has only strided and sparse COO tensors, none of them quantized");
     auto dtype = tensor.dtype();
     c10::DispatchKeySet keys(c10::computeDispatchKey(std::nullopt, tensor.layout(), device));
+    // Autograd's constant zeros have no memory, and only this key says so.
+    if (tensor._is_zerotensor()) keys = keys.add(c10::DispatchKey::ZeroTensor);
     at::Tensor result = tensor.is_sparse()
         ? at::detail::make_tensor<at::SparseTensorImpl>(keys, dtype)
         : at::detail::make_tensor<c10::TensorImpl>(storage_on(device, tensor), keys, dtype);
