@@ -23,6 +23,11 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption(
+        "--intel",
+        action="store_true",
+        help="run tests/ops on the simulated XPU, with the kernels that Intel's Triton makes",
+    )
+    parser.addoption(
         "--device",
         default="cpu",
         choices=["cpu", "cuda", "xpu"],
@@ -44,6 +49,11 @@ def _leave_no_trace():
     xce.disable()
     if torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture(scope="session")
+def device(request):
+    return request.config.getoption("--device")
 
 
 @pytest.fixture

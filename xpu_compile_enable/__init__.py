@@ -8,8 +8,8 @@ import typing as _typing
 if _typing.TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from ._patch import Status
-    from ._settings import Names
+    from ._core.patch import Status
+    from ._core.settings import Names
 
 __all__ = ["disable", "enable", "enabled", "status"]
 
@@ -33,16 +33,17 @@ def enable(
         ValueError: a value is unknown. Nothing has changed.
         RuntimeError: a patch failed. It is rolled back, and the others stay on.
     """
-    from . import _engine, _settings
+    from ._core import settings
+    from ._engine import ledger
 
-    _engine.enable(_settings.read(devices, skip, route, patch_names=_engine.PATCH_NAMES))
+    ledger.enable(settings.read(devices, skip, route, patch_names=ledger.PATCH_NAMES))
 
 
 def disable() -> None:
     """Undo every patch."""
-    from . import _engine
+    from ._engine import ledger
 
-    _engine.disable()
+    ledger.disable()
 
 
 @_contextlib.contextmanager
@@ -50,27 +51,27 @@ def enabled(
     *, devices: Names | None = None, skip: Names | None = None, route: str | None = None
 ) -> Iterator[None]:
     """`enable()` for one block, after which the earlier settings return. Blocks may nest."""
-    from . import _engine
+    from ._engine import ledger
 
-    with _engine.restoring_settings():
+    with ledger.restoring_settings():
         enable(devices=devices, skip=skip, route=route)
         yield
 
 
 def status() -> list[Status]:
     """One record for each patch, with its `.name`, `.state` and `.reason`."""
-    from . import _engine
+    from ._engine import ledger
 
-    return _engine.status()
+    return ledger.status()
 
 
 def _autoload() -> None:
     """The `torch.backends` entry point. It runs inside `import torch`, so it never raises."""
     try:
-        from . import _engine
+        from ._engine import ledger
 
-        _engine.activate_from_environment()
+        ledger.activate_from_environment()
     except Exception as error:
-        from ._log import warn_once
+        from ._core.log import warn_once
 
         warn_once(f"could not start, and stays off: {error!r}")

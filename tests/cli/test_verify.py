@@ -4,8 +4,9 @@ import pytest
 import torch
 
 import xpu_compile_enable as xce
-from xpu_compile_enable import _engine
-from xpu_compile_enable.cli import checks, main
+from xpu_compile_enable._engine import ledger
+from xpu_compile_enable.cli import main
+from xpu_compile_enable.cli.verify import checks
 
 
 def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command):
@@ -57,9 +58,9 @@ def test_each_kind_of_fault_fails_the_command(monkeypatch, capsys, compute, verd
 
 
 def test_a_failed_patch_fails_the_command(monkeypatch, capsys):
-    *sound, last = _engine.PATCHES
+    *sound, last = ledger.PATCHES
     broken = last._replace(module="torch", before=None, probe=lambda *_: 1 / 0)
-    monkeypatch.setattr(_engine, "PATCHES", [*sound, broken])
+    monkeypatch.setattr(ledger, "PATCHES", [*sound, broken])
     monkeypatch.setattr(checks, "CHECKS", [])
     assert main(["verify", "--device", "cpu"]) == 1
     assert f"{last.name} is failed: ZeroDivisionError" in capsys.readouterr().out

@@ -5,8 +5,9 @@ import types
 import pytest
 
 import xpu_compile_enable as xce
-from xpu_compile_enable import _engine, _log
-from xpu_compile_enable._patch import Patch
+from xpu_compile_enable._core import log
+from xpu_compile_enable._core.patch import Patch
+from xpu_compile_enable._engine import ledger
 
 
 @pytest.fixture
@@ -15,7 +16,7 @@ def toy(tmp_path, monkeypatch, request):
     name = f"toy_{abs(hash(request.node.nodeid))}"  # the engine watches a name only once
     (tmp_path / f"{name}.py").write_text("def answer():\n    return 'stock'\n")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr(_log, "_given", set())
+    monkeypatch.setattr(log, "_given", set())
 
     def wrap_answer(module, settings, undo):
         undo.wrap(module, "answer", lambda stock: f"{settings.route} over {stock()}", copies=True)
@@ -23,12 +24,12 @@ def toy(tmp_path, monkeypatch, request):
     def use(*changes):
         plain = Patch("toy", "why", name, lambda *_: None, wrap_answer, "upstream", "never")
         patches = [plain._replace(**change) for change in changes or [{}]]
-        monkeypatch.setattr(_engine, "PATCHES", patches)
-        monkeypatch.setattr(_engine, "PATCH_NAMES", [patch.name for patch in patches])
+        monkeypatch.setattr(ledger, "PATCHES", patches)
+        monkeypatch.setattr(ledger, "PATCH_NAMES", [patch.name for patch in patches])
 
     use()
-    monkeypatch.setattr(_engine, "_explicit", None)
-    monkeypatch.setattr(_engine, "_automatic", _engine._automatic)
+    monkeypatch.setattr(ledger, "_explicit", None)
+    monkeypatch.setattr(ledger, "_automatic", ledger._automatic)
     yield types.SimpleNamespace(
         use=use,
         wrap_answer=wrap_answer,

@@ -5,7 +5,7 @@ import warnings
 import pytest
 
 import xpu_compile_enable as xce
-from xpu_compile_enable import _engine
+from xpu_compile_enable._engine import ledger
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def test_a_bad_variable_keeps_auto_activation_off_and_says_why(toy, monkeypatch,
 def test_a_fault_in_the_engine_itself_does_not_reach_import_torch(toy, monkeypatch):
     monkeypatch.setenv("XPU_COMPILE_ENABLE", "1")
     with monkeypatch.context() as context, pytest.warns(RuntimeWarning, match="could not start"):
-        context.setattr(_engine, "PATCHES", None)
+        context.setattr(ledger, "PATCHES", None)
         xce._autoload()
 
 

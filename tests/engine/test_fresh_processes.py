@@ -42,8 +42,14 @@ def test_import_torch_gains_nothing_heavy_and_says_nothing(run_python):
     assert (states["grid_sample"], states["roi_align"]) == ("active", "pending")
     assert set(stock_states.values()) == {"disabled"}
     gained = set(modules) - set(stock_modules)
-    assert {name.partition(".")[0] for name in gained} <= {"wrapt", "xpu_compile_enable"}
-    assert not [name for name in modules if name.startswith("xpu_compile_enable.ops")]
+    assert {name.partition(".")[0] for name in gained} <= {
+        "wrapt",
+        "packaging",
+        "xpu_compile_enable",
+    }
+    of_operators = {name.partition(".ops.")[2] for name in gained if "enable.ops." in name}
+    assert of_operators == {"catalog", "rows"}
+    assert not [name for name in gained if "primitives" in name or "dispatch" in name]
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,12 @@ import pytest
 import torch
 
 import xpu_compile_enable as xce
-from xpu_compile_enable import _engine, _settings
+from xpu_compile_enable._core import settings
+from xpu_compile_enable._engine import ledger
 
 
 def read(**arguments):
-    return _settings.read(**arguments, patch_names=_engine.PATCH_NAMES)
+    return settings.read(**arguments, patch_names=ledger.PATCH_NAMES)
 
 
 def test_defaults():
@@ -47,7 +48,7 @@ def test_an_empty_variable_is_unset(monkeypatch):
     for name in ("", "_DEVICES", "_SKIP", "_ROUTE"):
         monkeypatch.setenv(f"XPU_COMPILE_ENABLE{name}", " ")
     assert read() == ({"xpu"}, set(), "auto")
-    assert _settings.auto_activation_is_on()
+    assert settings.auto_activation_is_on()
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,7 @@ def test_an_empty_variable_is_unset(monkeypatch):
 def test_the_switch(monkeypatch, words, on):
     for word in words:
         monkeypatch.setenv("XPU_COMPILE_ENABLE", word)
-        assert _settings.auto_activation_is_on() == on
+        assert settings.auto_activation_is_on() == on
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ import torch
 import torchvision  # noqa: F401
 
 import xpu_compile_enable as xce
-from xpu_compile_enable import _engine
+from xpu_compile_enable._engine import ledger
 from xpu_compile_enable.cli.status import import_patched_modules
 
 
@@ -115,13 +115,13 @@ def test_someone_elses_wrapper_over_ours_stays_and_ours_goes_quiet(toy):
 
 def real_bindings():
     """Every function that a patched module or class holds, and every operator's kernels."""
-    modules = [sys.modules.get(patch.module) for patch in _engine.PATCHES]
-    owners = [*filter(None, modules), torch._prims_common, torch.optim.SparseAdam]
+    modules = [sys.modules.get(patch.module) for patch in ledger.PATCHES]
+    owners = [*filter(None, modules), torch._C, torch._prims_common, torch.optim.SparseAdam]
     functions = {
         (owner.__name__, name): value
         for owner in owners
         for name, value in vars(owner).items()
-        if isinstance(value, types.FunctionType)
+        if isinstance(value, (types.FunctionType, types.BuiltinFunctionType))
     }
     keys = ("BackendSelect", "XPU", "AutogradXPU", "AutogradCUDA", "AutogradCPU", "AutocastXPU")
     registrations = torch._C._dispatch_get_registrations_for_dispatch_key
@@ -134,6 +134,7 @@ def test_disable_restores_the_very_same_objects_of_torch_and_torchvision(route):
     functions, kernels = real_bindings()
     for _ in range(2):
         xce.enable(devices="xpu,cuda,cpu", route=route)
+        torch.use_deterministic_algorithms(True)
         patched_functions, patched_kernels = real_bindings()
         assert patched_functions != functions and patched_kernels != kernels
         xce.disable()
@@ -190,6 +191,6 @@ def test_a_fork_while_another_thread_patches_gives_a_whole_child(toy):
         applying.wait()
         threading.Timer(0.2, proceed.set).start()
         if not (child := os.fork()):
-            whole = module.answer() == "auto over stock" and _engine._lock.acquire(blocking=False)
+            whole = module.answer() == "auto over stock" and ledger._lock.acquire(blocking=False)
             os._exit(0 if whole else 1)
     assert os.waitpid(child, 0)[1] == 0

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import xpu_compile_enable as xce
-from xpu_compile_enable._patch import NotNeeded, require_names
+from xpu_compile_enable._core.patch import NotNeeded, require_names
 
 
 @pytest.mark.parametrize(

@@ -17,12 +17,12 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction, mangle_type
-
-from xpu_compile_enable.ops import examples
 from xpu_compile_enable.ops.boxes import Pooling, Rule
 from xpu_compile_enable.ops.kernels import axes, boxes, maxima, sampling, shapes
 from xpu_compile_enable.ops.kernels.launching import intel_options
 from xpu_compile_enable.ops.sampling import Interpolation, Padding, Sampler
+
+from xpu_compile_enable.ops import examples
 
 DEVICES = ("pvc", "dg2")  # Data Center GPU Max, and Arc A-series
 OPTIONS = ("num_warps", "enable_fp_fusion")

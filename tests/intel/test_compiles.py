@@ -36,8 +36,9 @@ def reports():
 
 
 def test_every_kernel_builds_for_both_families(reports):
-    from xpu_compile_enable.ops import kernels
     from xpu_compile_enable.ops.kernels.launching import Kernel
+
+    from xpu_compile_enable.ops import kernels
 
     names = {
         name.lstrip("_")

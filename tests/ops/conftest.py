@@ -1,23 +1,56 @@
 import pytest
+import torch
 from support.comparing import Ours
 
 
-@pytest.fixture(scope="session")
-def device(request):
-    return request.config.getoption("--device")
+def _ours(request, device, route):
+    marks = request.node.iter_markers("serves")
+    return Ours(device, route, tuple(name for mark in marks for name in mark.args))
 
 
-@pytest.fixture(
-    scope="session", params=["torch", pytest.param("triton", marks=pytest.mark.interpreted)]
-)
+@pytest.fixture(params=["torch", pytest.param("triton", marks=pytest.mark.kernels)])
 def ours(request, device):
-    """Our operators on each route. Triton runs in its interpreter unless --device names a GPU."""
+    """Our operators on each route. On the CPU, Triton runs in its interpreter."""
     if request.param == "triton":
         pytest.importorskip("triton")
-    return Ours(device, request.param)
+    return _ours(request, device, request.param)
 
 
-@pytest.fixture(scope="session")
-def plain(device):
+@pytest.fixture
+def ours_on_a_gpu(ours):
+    """The same, on the real GPU, or else on the simulated XPU."""
+    return ours._replace(device="xpu") if ours.device == "cpu" else ours
+
+
+@pytest.fixture
+def plain(request, device):
     """Our operators on the route that needs no compiler, for what the routes share."""
-    return Ours(device, "torch")
+    return _ours(request, device, "torch")
+
+
+@pytest.fixture
+def gpu(request, device):
+    """Our operators as users have them, on the real GPU, or else on the simulated XPU."""
+    return _ours(request, "xpu" if device == "cpu" else device, "auto")
+
+
+@pytest.fixture(autouse=True)
+def _sorts_are_stable_only_if_asked(monkeypatch):
+    """The CPU's sort is always stable, and would hide a call that relies on that without asking."""
+    stock, generator = torch.Tensor.sort, torch.Generator().manual_seed(0)
+
+    def sort(tensor, dim=-1, descending=False, *, stable=False):
+        if stable or tensor.dim() == 0:
+            return stock(tensor, dim=dim, descending=descending, stable=True)
+        shuffle = torch.randperm(tensor.shape[dim], generator=generator).to(tensor.device)
+        values, places = stock(tensor.index_select(dim, shuffle), dim, descending)
+        return torch.return_types.sort((values, shuffle[places]))
+
+    monkeypatch.setattr(torch.Tensor, "sort", sort)
+
+
+@pytest.fixture
+def launched():
+    import types
+
+    return types.SimpleNamespace(check=lambda *a: None)

@@ -7,20 +7,23 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.boxes import bin_counts, maps_and_boxes, scales, scattered_boxes
-from support.comparing import Ours, assert_close, leaf, noise, stock_in_float64
+from support.comparing import Ours, assert_close, cases, leaf, noise, serves, stock_in_float64
 from torchvision import ops
 
 NAN, INF = float("nan"), float("inf")
+ALIGN, POOL = "roi_align _roi_align_backward", "roi_pool _roi_pool_backward"
+PS_ALIGN, PS_POOL = "ps_roi_align _ps_roi_align_backward", "ps_roi_pool _ps_roi_pool_backward"
 OPERATORS = {
-    "roi_align": functools.partial(ops.roi_align, output_size=2, sampling_ratio=2),
-    "roi_align adaptive": functools.partial(ops.roi_align, output_size=2, aligned=True),
-    "ps_roi_align": functools.partial(ops.ps_roi_align, output_size=2),
-    "ps_roi_pool": functools.partial(ops.ps_roi_pool, output_size=2),
-    "roi_pool": functools.partial(ops.roi_pool, output_size=2),
+    "roi_align": (ALIGN, functools.partial(ops.roi_align, output_size=2, sampling_ratio=2)),
+    "roi_align adaptive": (ALIGN, functools.partial(ops.roi_align, output_size=2, aligned=True)),
+    "ps_roi_align": (PS_ALIGN, functools.partial(ops.ps_roi_align, output_size=2)),
+    "ps_roi_pool": (PS_POOL, functools.partial(ops.ps_roi_pool, output_size=2)),
+    "roi_pool": (POOL, functools.partial(ops.roi_pool, output_size=2)),
 }
-every_operator = pytest.mark.parametrize("operator", OPERATORS.values(), ids=OPERATORS)
+every_operator = pytest.mark.parametrize("operator", cases(OPERATORS))
 
 
+@serves(*PS_ALIGN.split())
 @given(st.data(), bin_counts, scales, st.integers(-1, 2))
 def test_ps_roi_align_matches_the_stock_kernel(ours, data, size, scale, ratio):
     size = min(size[0], 2), min(size[1], 2)
@@ -30,6 +33,7 @@ def test_ps_roi_align_matches_the_stock_kernel(ours, data, size, scale, ratio):
     )
 
 
+@serves(*PS_POOL.split())
 @given(st.data(), bin_counts, st.sampled_from([1.0, 0.5]))
 def test_ps_roi_pool_matches_the_stock_kernel(ours, data, size, scale):
     size = min(size[0], 2), min(size[1], 3)
@@ -37,12 +41,15 @@ def test_ps_roi_pool_matches_the_stock_kernel(ours, data, size, scale):
     ours.assert_matches_stock(lambda x, boxes: ops.ps_roi_pool(x, boxes, size, scale), *case)
 
 
+@serves(*POOL.split())
 @given(maps_and_boxes(), bin_counts, scales)
 def test_roi_pool_matches_the_stock_kernel(ours, case, size, scale):
     ours.assert_matches_stock(lambda x, boxes: ops.roi_pool(x, boxes, size, scale), *case)
 
 
-@pytest.mark.parametrize("operator", [ops.roi_pool, ops.ps_roi_pool])
+@pytest.mark.parametrize(
+    "operator", cases({"max": (POOL, ops.roi_pool), "mean": (PS_POOL, ops.ps_roi_pool)})
+)
 def test_bin_edges_round_as_in_the_stock_float32_kernel(ours, operator):
     """In float32, 7 * (57 / 7) is more than 57, so the last bin takes one more pixel."""
     maps = leaf(torch.arange(64.0).expand(1, 7, 3, 64))
@@ -100,11 +107,9 @@ def test_a_box_that_is_not_finite_gives_nan_and_no_gradient(ours, operator):
 
 
 @every_operator
-def test_a_bad_batch_index_on_a_gpu_gives_nan_and_no_gradient(ours, operator, monkeypatch):
-    monkeypatch.setenv("PYTORCH_ENABLE_XPU_FALLBACK", "1")  # for roi_pool before torch 2.7
-    on_gpu = Ours("xpu", ours.route) if ours.device == "cpu" else ours  # the simulated one
+def test_a_bad_batch_index_on_a_gpu_gives_nan_and_no_gradient(ours_on_a_gpu, operator):
     _assert_only_the_bad_rows_suffer(
-        on_gpu, operator, [[index, 0, 0, 3, 3] for index in (-1, 2, 1e20, NAN)]
+        ours_on_a_gpu, operator, [[index, 0, 0, 3, 3] for index in (-1, 2, 1e20, NAN)]
     )
 
 
@@ -113,7 +118,7 @@ def test_a_bad_batch_index_on_a_gpu_gives_nan_and_no_gradient(ours, operator, mo
 def test_a_bad_batch_index_on_the_cpu_is_named(operator, index):
     boxes = torch.tensor([[0, 0, 0, 3, 3.0], [index, 0, 0, 3, 3]])
     with pytest.raises(IndexError, match=f"box 1 has the batch index {index}, but the input has 2"):
-        Ours("cpu", "torch").both_passes(operator, torch.ones(2, 4, 6, 9), boxes)
+        Ours("cpu", "torch", ("any",)).both_passes(operator, torch.ones(2, 4, 6, 9), boxes)
 
 
 @every_operator
@@ -136,11 +141,12 @@ def test_huge_finite_boxes_give_finite_results(ours, operator):
         (torch.ones(1, 1, 1, 2**24 + 1, dtype=torch.half), torch.zeros(1, 5), 2, "16777216 pixels"),
     ],
 )
+@serves("roi_align")
 def test_bad_arguments_name_their_fault(plain, maps, boxes, size, message):
     def call(maps, boxes):
         return torch.ops.torchvision.roi_align(maps, boxes, 1.0, size, size, 2, False)
 
-    with pytest.raises((RuntimeError, TypeError), match=message):
+    with pytest.raises(RuntimeError, match=message):
         plain.both_passes(call, maps, boxes)
 
 
@@ -148,29 +154,30 @@ def test_bad_arguments_name_their_fault(plain, maps, boxes, size, message):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float16])
 def test_working_in_small_pieces_gives_the_same_result(ours, operator, dtype, monkeypatch):
     limits = {
-        "plain.boxes._BINS_AT_ONCE": 8,
-        "plain.boxes._PIXELS_AT_ONCE": 20,
-        "plain.boxes._BYTES_AT_ONCE": 200,
-        "plain.box_samples._SAMPLES_AT_ONCE": 22,
+        "plain._BINS_AT_ONCE": 8,
+        "plain._PIXELS_AT_ONCE": 20,
+        "plain._BYTES_AT_ONCE": 200,
+        "plain_samples._SAMPLES_AT_ONCE": 22,
     }
     if ours.route == "triton":
-        limits = {"kernels.boxes._TABLE_BYTES": 1}
+        limits = {"triton._TABLE_BYTES": 1}
     for name, value in limits.items():
-        monkeypatch.setattr(f"xpu_compile_enable.ops.{name}", value)
+        monkeypatch.setattr(f"xpu_compile_enable.primitives.boxes.{name}", value)
     maps = leaf(noise(2, 8, 7, 8, dtype=dtype))
     ours.assert_matches_stock(operator, maps, scattered_boxes(5, 2, 7, 8, dtype))
 
 
 @every_operator
-def test_boxes_piled_on_one_spot(ours, operator, monkeypatch):
+def test_boxes_crowded_on_one_spot(ours, operator, monkeypatch):
     if ours.route == "triton":
-        monkeypatch.setattr("xpu_compile_enable.ops.kernels.boxes._LEAST_TURNS", 2)
+        monkeypatch.setattr("xpu_compile_enable.primitives.boxes.triton._LEAST_TURNS", 2)
     ours.assert_matches_stock(operator, leaf(noise(1, 4, 9, 10)), scattered_boxes(20, 1, 2, 3) * 2)
 
 
-def test_a_pile_in_half_precision_may_pass_through_sums_that_it_cannot_hold(ours, monkeypatch):
+@serves(*ALIGN.split())
+def test_a_crowd_in_half_precision_may_pass_through_sums_that_it_cannot_hold(ours, monkeypatch):
     if ours.route == "triton":
-        monkeypatch.setattr("xpu_compile_enable.ops.kernels.boxes._LEAST_TURNS", 2)
+        monkeypatch.setattr("xpu_compile_enable.primitives.boxes.triton._LEAST_TURNS", 2)
     maps = leaf(torch.ones(1, 1, 4, 4, dtype=torch.float16, device=ours.device))
     incoming = maps.new_tensor([40000] * 4 + [-40000] * 4 + [1])
     with ours.running():
@@ -179,9 +186,23 @@ def test_a_pile_in_half_precision_may_pass_through_sums_that_it_cannot_hold(ours
     assert maps.grad.flatten().tolist() == [1] + [0] * 15
 
 
+@serves(*POOL.split())
 def test_roi_pool_of_a_huge_box_passes_on_the_gradient_of_each_maximum(ours):
     maps = leaf(noise(1, 1, 5, 6).float().to(ours.device))
     with ours.running():
         output = ops.roi_pool(maps, maps.new_tensor([[0, -2e9, 0, 5e8, 4]]), 3)
         output.sum().backward()
     assert maps.grad.sum() == output.count_nonzero() == 3
+
+
+@serves(*POOL.split())
+def test_roi_pool_takes_the_first_maximum_and_never_nan_or_minus_infinity(ours):
+    maps = torch.tensor([[[[NAN, 5, 5, 1, -INF, NAN]]]])
+    boxes = torch.tensor([[0, 0, 0, 3, 0], [0, 4, 0, 5, 0], [0, 9, 0, 9, 0.0]])
+    with ours.serving("roi_pool").running():
+        actual = torch.ops.torchvision.roi_pool(
+            maps.to(ours.device), boxes.to(ours.device), 1, 1, 1
+        )
+    expected = torch.ops.torchvision.roi_pool(maps, boxes, 1, 1, 1)
+    assert expected[1].flatten().tolist() == [1, -1, -1]
+    torch.testing.assert_close([part.cpu() for part in actual], list(expected), rtol=0, atol=0)

@@ -3,7 +3,9 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support.comparing import assert_close, leaf, noise
+from support.comparing import assert_close, leaf, noise, serves
+
+pytestmark = serves("nll_loss2d_forward", "nll_loss2d_backward")
 
 
 def labels(*shape, classes=4):

@@ -1,55 +1,78 @@
 """What only a real GPU can show. Run with `pytest tests/ops --device cuda`, or `xpu`."""
 
+import functools
+
 import pytest
 import torch
 import torch.nn.functional as F
 from support.boxes import scattered_boxes
-from support.comparing import assert_close, leaf, noise
+from support.comparing import assert_close, cases, leaf, noise, serves
 from torchvision import ops
 
 
 @pytest.fixture(autouse=True)
-def _needs_a_gpu(device):
-    if device == "cpu":
+def _needs_a_gpu(request, device):
+    if device == "cpu" or request.config.getoption("--intel"):
         pytest.skip("needs --device cuda or xpu")
 
 
-def crowded_cases():
-    maps, boxes = (
-        leaf(noise(2, 196, 40, 50).float()),
-        scattered_boxes(700, 2, 40, 50, torch.float32),
-    )
+def maps(channels=196):
+    return leaf(noise(2, channels, 40, 50).float())
+
+
+def boxes():
+    return scattered_boxes(700, 2, 40, 50, torch.float32)
+
+
+def warp(channels):
     grid = leaf(0.3 * noise(2, 90, 90, 2).float())
-    return {
-        "roi_align": (lambda x, b: ops.roi_align(x, b, 7, aligned=True), maps, boxes),
-        "ps_roi_align": (lambda x, b: ops.ps_roi_align(x, b, 7, sampling_ratio=2), maps, boxes),
-        "ps_roi_pool": (lambda x, b: ops.ps_roi_pool(x, b, 4), maps[:, :192], boxes),
-        "roi_pool": (lambda x, b: ops.roi_pool(x, b, 4), maps, boxes),
-        "grid_sample": (lambda x, g: F.grid_sample(x, g, align_corners=False), maps, grid),
-        "bicubic": (lambda x: F.interpolate(x, (130, 140), mode="bicubic"), maps),
-        "adaptive_max": (lambda x: F.adaptive_max_pool2d(x, (31, 77)), maps),
-    }
+    return functools.partial(F.grid_sample, align_corners=False), maps(channels), grid
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "roi_align",
-        "ps_roi_align",
-        "ps_roi_pool",
-        "roi_pool",
-        "grid_sample",
-        "bicubic",
-        "adaptive_max",
-    ],
-)
-def test_crowded_sums_are_right_and_repeat_to_the_bit(ours, name):
-    case = crowded_cases()[name]
+CROWDED = {
+    "roi_align": (
+        "_roi_align_backward",
+        lambda: (lambda x, b: ops.roi_align(x, b, 7, aligned=True), maps(), boxes()),
+    ),
+    "ps_roi_align": (
+        "_ps_roi_align_backward",
+        lambda: (lambda x, b: ops.ps_roi_align(x, b, 7, sampling_ratio=2), maps(), boxes()),
+    ),
+    "ps_roi_pool": (
+        "_ps_roi_pool_backward",
+        lambda: (lambda x, b: ops.ps_roi_pool(x, b, 4), maps(192), boxes()),
+    ),
+    "roi_pool": (
+        "_roi_pool_backward",
+        lambda: (lambda x, b: ops.roi_pool(x, b, 4), maps(), boxes()),
+    ),
+    "grid_sample, wide": ("grid_sampler_2d_backward", lambda: warp(196)),
+    "grid_sample, narrow": ("grid_sampler_2d_backward", lambda: warp(3)),
+    "bicubic": (
+        "upsample_bicubic2d_backward",
+        lambda: (lambda x: F.interpolate(x, (130, 140), mode="bicubic"), maps()),
+    ),
+    "adaptive_max": (
+        "adaptive_max_pool2d_backward",
+        lambda: (lambda x: F.adaptive_max_pool2d(x, (31, 77)), maps()),
+    ),
+    "max_pool3d": (
+        "max_pool3d_with_indices_backward",
+        lambda: (lambda x: F.max_pool3d(x, 3, 2, 1), maps()),
+    ),
+    "take": ("put_", lambda: (torch.take, maps(), (noise(10**6).abs() * 99).long())),
+}
+
+
+@pytest.mark.parametrize("build", cases(CROWDED))
+def test_crowded_sums_are_right_and_repeat_to_the_bit(ours, build):
+    case = build()
     first = ours.assert_matches_stock(*case)
     for _ in range(3):
         assert all(map(torch.equal, first, ours.both_passes(*case)))
 
 
+@serves("roi_align", "ps_roi_align", "roi_pool", "ps_roi_pool")
 def test_triton_never_waits_for_the_device(ours):
     if (ours.device, ours.route) != ("cuda", "triton"):
         pytest.skip("only CUDA can report a wait")
@@ -58,7 +81,6 @@ def test_triton_never_waits_for_the_device(ours):
         scattered_boxes(5, 2, 9, 9).float().cuda(),
     )
     with ours.running():
-        ops.ps_roi_pool(maps, boxes, 2)  # its first call uploads a table
         torch.cuda.set_sync_debug_mode("error")
         try:
             for operator in (ops.roi_align, ops.ps_roi_align, ops.roi_pool, ops.ps_roi_pool):
@@ -68,6 +90,7 @@ def test_triton_never_waits_for_the_device(ours):
 
 
 @pytest.mark.parametrize("shape", [(3, 720, 1000, 1000), (1, 1, 47000, 47000)])
+@serves("roi_align", "_roi_align_backward")
 def test_a_map_of_more_than_two_billion_elements(ours, shape):
     if getattr(torch, ours.device).get_device_properties().total_memory < 40 * 2**30:
         pytest.skip("needs 40 GiB")

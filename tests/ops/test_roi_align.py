@@ -6,8 +6,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from support.boxes import bin_counts, maps_and_boxes, scales, scattered_boxes
-from support.comparing import assert_close, leaf, noise
+from support.comparing import assert_close, leaf, noise, serves
 from torchvision.ops import roi_align
+
+pytestmark = serves("roi_align", "_roi_align_backward")
 
 
 def aligning(size=1, scale=1.0, ratio=2, aligned=False):
@@ -99,7 +101,7 @@ def test_any_number_of_bins_and_channels(ours, size, channels):
 
 def test_mask_targets_from_whole_images(plain):
     masks, boxes = (noise(7, 1, 800, 1216) > 0).double(), scattered_boxes(7, 7, 800, 1216)
-    plain.assert_matches_stock(aligning(28, ratio=-1), masks, boxes)
+    plain.serving("roi_align").assert_matches_stock(aligning(28, ratio=-1), masks, boxes)
 
 
 @pytest.mark.parametrize("ratio", [0, 2])
@@ -107,7 +109,8 @@ def test_changing_box_counts_in_training_and_evaluation(plain, ratio):
     maps = noise(2, 2, 6, 9)
     for count, training in itertools.product([0, 1, 2, 37], [True, False]):
         boxes = scattered_boxes(count, 2, 6, 9)
-        plain.assert_matches_stock(aligning(2, ratio=ratio), maps.requires_grad_(training), boxes)
+        ours = plain if training else plain.serving("roi_align")
+        ours.assert_matches_stock(aligning(2, ratio=ratio), maps.requires_grad_(training), boxes)
 
 
 def test_bins_with_many_samples(ours):
@@ -143,7 +146,7 @@ def test_opcheck(ours):
     maps, grad = (leaf(noise(*shape).to(boxes)) for shape in [(2, 3, 4, 5), (2, 3, 2, 2)])
     for operator, arguments in [
         (operators.POOL, (maps, boxes, 1.0, 2, 2, 2, False, ours.route)),
-        (operators.SPREAD, (grad, boxes, 1.0, [2, 3, 4, 5], 2, False, ours.route)),
+        (operators.POOL_BACKWARD, (grad, boxes, 1.0, [2, 3, 4, 5], 2, False, ours.route)),
     ]:
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
@@ -178,3 +181,22 @@ def test_neither_tf32_nor_autocast_changes_a_bit(ours):
     finally:
         torch.set_float32_matmul_precision("highest")
     assert all(map(torch.equal, actual, expected))
+
+
+def test_a_sample_exactly_on_the_edge_counts_as_in_the_stock_kernel(ours):
+    """Here a fused multiply-add would move the last bin's one sample across the map's edge."""
+    side, bins = 13, 7
+    x0 = torch.linspace(-3, 9, 4000)
+    x1 = x0 + (side - x0) / (bins - 0.5) * bins
+    extent = (x1 - x0) / bins
+    rounded = x0 + (bins - 1) * extent + extent / 2
+    fused = (x0.double() + (bins - 1) * extent.double()).float() + extent / 2
+    x0, x1 = (x[(rounded > side) != (fused > side)][:12] for x in (x0, x1))
+    assert len(x0) == 12
+    boxes = torch.stack([x0 * 0, x0, x0 * 0, x1, x0 * 0 + 1], dim=1)
+    maps, function = leaf(torch.ones(1, 1, 2, side)), aligning((1, bins), ratio=1)
+    expected = function(maps, boxes)
+    expected.sum().backward()
+    output, grad = summed(ours, function, maps, boxes)
+    assert_close(output, expected.detach())
+    assert_close(grad, maps.grad)

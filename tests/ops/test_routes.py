@@ -1,79 +1,131 @@
-"""How a route is chosen. Here Triton can only be interpreted, or fail."""
+"""How a route is settled. Here a toy stands in for the kernels, so that it can fail in each way."""
 
-import functools
+import types
 import warnings
 
 import pytest
 import torch
-import torch.nn.functional as F
-from support.boxes import scattered_boxes
-from support.comparing import Ours, leaf, noise
-from torchvision.ops import roi_align, roi_pool
+import triton.backends
+from support.catalog import SAMPLES
+from support.comparing import Ours, determinism
 
 import xpu_compile_enable as xce
-from xpu_compile_enable import _log
-from xpu_compile_enable.ops import examples, routes
+from xpu_compile_enable._core import log
+from xpu_compile_enable.primitives.sorted_sums import plain as sorted_sums
+from xpu_compile_enable.runtime import choices, routes
+from xpu_compile_enable.runtime.errors import building
 
-CASE = (
-    functools.partial(roi_align, output_size=2),
-    leaf(noise(2, 2, 4, 5)),
-    scattered_boxes(2, 2, 4, 5),
-)
+OUT_OF_MEMORY = [
+    torch.cuda.OutOfMemoryError("XPU out of memory. Tried to allocate 2.00 GiB"),
+    RuntimeError("Native API failed. Native API returns: 40 (UR_RESULT_ERROR_OUT_OF_RESOURCES)"),
+]
 
 
 @pytest.fixture
-def auto(xpu, monkeypatch):
-    """Route "auto" as on first use, with the interpreter in the place of a GPU's compiler."""
-    monkeypatch.setattr(routes, "_checked", set())
-    monkeypatch.setattr(routes, "_fallbacks", {})
-    monkeypatch.setattr(_log, "_given", set())
+def toy(xpu, monkeypatch):
+    """A primitive that doubles, on an XPU that passes for real. Its variant is the dtype."""
+    monkeypatch.setattr(choices, "settled", {})
+    monkeypatch.setattr(choices, "fallbacks", {})
+    monkeypatch.setattr(log, "_given", set())
     monkeypatch.setattr(routes, "_interpreting", lambda: False)
-    monkeypatch.setattr(examples, "_CHANNELS", 2)
-    monkeypatch.setattr(examples, "_COPIES", 1)
-    routes._find.cache_clear()
-    yield Ours("xpu", "auto")
-    routes._find.cache_clear()
+    monkeypatch.setattr(routes, "_is_simulated", lambda device: False)
+    monkeypatch.setattr(triton, "__version__", "3.4.0")
+    monkeypatch.setattr(triton.backends, "backends", {"intel": None})
+    toy = types.SimpleNamespace(kernel=lambda x: x * 2, launches=0)
+
+    def launch(x):
+        toy.launches += 1
+        return toy.kernel(x)
+
+    primitive = routes.Primitive(
+        "toy",
+        lambda x: x * 2,
+        lambda: launch,
+        lambda x: (x.dtype,),
+        lambda dtype: (torch.ones(2, dtype=dtype),),
+    )
+
+    def route(dtype=torch.float32):
+        choices.taken.clear()
+        assert primitive("auto", torch.ones(3, dtype=dtype, device=xpu)).tolist() == [2, 2, 2]
+        return choices.taken.pop().route
+
+    toy.route = route
+    return toy
 
 
-def our_warnings(caught):
-    return [str(w.message) for w in caught if "xpu-compile-enable" in str(w.message)]
+def failing(error):
+    def kernel(x):
+        with building():
+            raise error
+
+    return kernel
 
 
-def reason():
-    xce.enable()
-    return next(row.reason for row in xce.status() if row.name == "roi_align")
-
-
-def test_auto_checks_each_primitive_and_leaves_the_random_state_alone(auto, recwarn, monkeypatch):
-    if torch.__version__ < (2, 6):
-        pytest.skip("before Triton 3.2, its interpreter misreads postponed annotations")
-    monkeypatch.setenv("PYTORCH_ENABLE_XPU_FALLBACK", "1")  # for roi_pool before torch 2.7
-
-    def everything(maps, boxes, grid):
-        maps = F.adaptive_max_pool2d(F.adaptive_avg_pool2d(maps, 3), 2)
-        maps = F.grid_sample(maps, grid, align_corners=False)
-        return roi_align(maps, boxes, 2) + roi_pool(maps, boxes, 2)
-
+def test_a_variant_is_checked_once_and_leaves_the_random_state_alone(toy, recwarn):
     states = torch.get_rng_state(), torch.xpu.get_rng_state()
-    auto.assert_matches_stock(everything, *CASE[1:], noise(2, 3, 3, 2))
-    assert our_warnings(recwarn) == []
-    assert {primitive for primitive, _ in routes._checked} == set(examples.EXAMPLES)
+    assert (toy.route(), toy.launches, toy.route(), toy.launches) == ("triton", 3, "triton", 4)
+    assert not recwarn
     assert all(map(torch.equal, states, (torch.get_rng_state(), torch.xpu.get_rng_state())))
 
 
-def test_auto_falls_back_when_triton_disagrees(auto, monkeypatch):
-    from xpu_compile_enable.ops.plain import boxes
-
-    monkeypatch.setattr(
-        "xpu_compile_enable.ops.kernels.boxes.pool", lambda *args: boxes.pool(*args) * 1.01
-    )
+def test_a_variant_that_is_miscompiled_takes_the_plain_route_and_no_other_does(toy):
+    toy.kernel = lambda x: x * (0 if x.dtype == torch.float16 else 2)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        auto.assert_matches_stock(*CASE)
-        auto.assert_matches_stock(*CASE)
-    (message,) = our_warnings(caught)
-    assert "boxes.pool disagrees with the plain route" in message
-    assert "boxes.pool disagrees with the plain route" in reason()
+        found = [toy.route(dtype) for dtype in (torch.float32, torch.float16) * 2]
+    assert found == ["triton", "torch"] * 2
+    assert ["toy disagrees with the plain route" in str(w.message) for w in caught] == [True]
+    xce.enable()
+    assert "toy disagrees" in next(row.reason for row in xce.status() if row.name == "pad")
+
+
+@pytest.mark.parametrize("error", [*OUT_OF_MEMORY, OSError("the compiler has gone")])
+def test_an_error_after_the_first_use_is_raised_and_changes_no_route(toy, error):
+    assert toy.route() == "triton"
+    sound, toy.kernel = toy.kernel, failing(error)
+    with pytest.raises(RuntimeError, match=str(error)[:17]):
+        toy.route()
+    toy.kernel = sound
+    assert toy.route() == "triton"
+
+
+@pytest.mark.parametrize("error", OUT_OF_MEMORY)
+def test_a_lack_of_memory_at_the_first_use_settles_nothing(toy, error):
+    sound, toy.kernel = toy.kernel, failing(error)
+    with pytest.raises(type(error)):
+        toy.route()
+    toy.kernel = sound
+    assert toy.route() == "triton"
+
+
+def test_a_variant_that_did_not_build_stays_plain(toy):
+    sound, toy.kernel = toy.kernel, failing(OSError("no compiler"))
+    with pytest.warns(RuntimeWarning, match="stands in for Triton .OSError: no compiler"):
+        assert toy.route() == "torch"
+    toy.kernel = sound
+    assert toy.route() == "torch"
+
+
+@pytest.mark.parametrize(
+    ("version", "index", "fault"),
+    [
+        ("3.2.0+git1234", 0, "miscompiles"),
+        ("3.3.0b1", 0, None),
+        ("3.3.1", 1, "only the first GPU"),
+        ("3.4.0", 1, None),
+    ],
+)
+def test_known_faults_of_intels_triton(toy, monkeypatch, version, index, fault):
+    monkeypatch.setattr(triton, "__version__", version)
+    found = routes._known_fault_of_intels_triton(torch.device("xpu", index))
+    assert fault in found if fault else found is None
+    if not index:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            assert (toy.route(), bool(toy.launches)) == (
+                ("torch", False) if fault else ("triton", True)
+            )
 
 
 @pytest.mark.parametrize("triton", ["absent", "without a GPU"])
@@ -87,9 +139,9 @@ def test_auto_falls_back_and_triton_raises_when_it_cannot_build(xpu, run_python,
         import xpu_compile_enable as xce
         from xpu_compile_enable.testing import simulate_xpu
 
-        simulate_xpu()
         xce.enable()
         torch.use_deterministic_algorithms(True)
+        simulate_xpu()
         maps = torch.ones(1, 1, 4, 4, device="xpu", requires_grad=True)
         step = lambda: torch.nn.functional.adaptive_avg_pool2d(maps, 2).sum().backward()
         warnings.simplefilter("always")
@@ -101,11 +153,32 @@ def test_auto_falls_back_and_triton_raises_when_it_cannot_build(xpu, run_python,
             step()
         """
     )
-    assert result.stderr.count('route "torch" stands in for Triton') == 1
-    assert 'route "torch" stands in for Triton' in result.stdout
+    warning = 'route "torch" stands in for Triton (the simulated XPU cannot run Triton, which is expected)'
+    assert result.stderr.count(warning) == 1
+    assert warning in result.stdout
 
 
 def test_triton_on_the_cpu_says_what_it_needs(monkeypatch):
     monkeypatch.setattr(routes, "_interpreting", lambda: False)
     with pytest.raises(RuntimeError, match="only with TRITON_INTERPRET=1"):
-        Ours("cpu", "triton").both_passes(*CASE)
+        with Ours("cpu", "triton", ("roi_align",)).running():
+            SAMPLES[0][1].run("cpu")
+
+
+def test_embedding_bag_never_gets_a_row_whose_stride_is_not_its_width(monkeypatch):
+    """XPU's takes the width from stride(0). The gradient of a sum has the stride 0."""
+    stock, strides = sorted_sums.embedding_bag, []
+
+    def spy(indices, table, *args, **kwargs):
+        strides.append((table.stride(0), table.shape[1]))
+        return stock(indices, table, *args, **kwargs)
+
+    monkeypatch.setattr(sorted_sums, "embedding_bag", spy)
+    xce.enable(devices="cpu")
+    one = torch.ones(()).expand(1, 1, 1, 1)
+    with determinism():
+        torch.ops.aten._adaptive_avg_pool2d_backward(one, torch.ones(1, 1, 1, 1))
+        torch.ops.aten.grid_sampler_2d_backward(
+            one, one, torch.zeros(1, 1, 1, 2), 0, 0, False, [True] * 2
+        )
+    assert strides and all(stride == width for stride, width in strides)

@@ -5,40 +5,38 @@ import functools
 import inspect
 import re
 import sys
-import warnings
 
 import pytest
 import torch
 import torch.nn.functional as F
 from support.boxes import scattered_boxes
-from support.comparing import Ours, assert_close, both_passes, determinism, leaf, noise, our_calls
+from support.comparing import Ours, assert_close, both_passes, determinism, leaf, noise, serves
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision import ops
 
 import xpu_compile_enable as xce
-from xpu_compile_enable.cli.operator_cases import CASES, TORCHVISION_CASES
 
-every_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 needs_torchscript = pytest.mark.skipif(
     not hasattr(torch.jit, "script"), reason="torch has no TorchScript"
 )
 MAPS, BOXES = leaf(noise(2, 4, 8, 12).float()), scattered_boxes(5, 2, 8, 12, torch.float32)
 
 
-@pytest.fixture
-def gpu(device, monkeypatch):
-    """The real GPU, or else the simulated XPU."""
-    monkeypatch.setenv("PYTORCH_ENABLE_XPU_FALLBACK", "1")  # for kernels that came with torch 2.7
-    return Ours("xpu" if device == "cpu" else device, "auto")
-
-
-def assert_case_is_right(case, device):
-    for actual, expected in zip(case.run(device), case.run("cpu", torch.float64)):
-        assert_close(actual, expected)
+in_everything = serves(
+    "roi_align", "ps_roi_align", "ps_roi_pool", "roi_pool", "deform_conv2d", "nll_loss2d_forward",
+    "max_unpool2d", "median.dim", "index_reduce",
+)  # fmt: skip
+in_its_backward = serves(
+    "_roi_align_backward", "_ps_roi_align_backward", "_ps_roi_pool_backward", "_roi_pool_backward",
+    "_deform_conv2d_backward", "grid_sampler_2d_backward", "_adaptive_avg_pool2d_backward",
+    "adaptive_max_pool2d_backward", "upsample_bilinear2d_backward", "upsample_bicubic2d_backward",
+    "_upsample_bilinear2d_aa_backward", "max_pool3d_with_indices_backward", "avg_pool3d_backward",
+    "reflection_pad1d_backward", "replication_pad2d_backward", "put_",
+)  # fmt: skip
 
 
 def everything(maps, boxes):
-    """Each patched operator once, in a form that TorchScript takes."""
+    """Most of the patched operators once, in a form that TorchScript takes."""
     grid, target = maps[:, :2].permute(0, 2, 3, 1) / 2, (maps[:, 0] > 0).long()
     results = [
         ops.roi_align(maps, boxes, [2, 2], 1.0, 2),
@@ -53,6 +51,14 @@ def everything(maps, boxes):
         F.interpolate(maps, [11, 13], mode="bilinear"),
         F.interpolate(maps, [11, 13], mode="bicubic"),
         F.interpolate(maps, [3, 5], mode="bilinear", antialias=True),
+        F.max_pool3d(maps, [2, 3, 3], [1, 2, 2]),
+        F.avg_pool3d(maps, [2, 3, 3], [1, 2, 2]),
+        F.pad(maps[0], [2, 3], mode="reflect"),
+        F.pad(maps, [2, 3, -1, 1], mode="replicate"),
+        F.max_unpool2d(maps, (maps * 9).long().abs(), [2, 2]),
+        maps.median(1)[0],
+        maps.index_reduce(1, target[0, 0, :4], maps, "mean"),
+        maps.take(target),
     ]
     return torch.cat([result.flatten() for result in results])
 
@@ -65,83 +71,9 @@ def assert_same_as_eager(ours, function, eager=everything, boxes=BOXES):
         assert torch.equal(actual, again)
 
 
-@every_case
-def test_stock_raises_or_varies(xpu, case):
-    if torch.__version__ < (2, 7) and case.name in [case.name for case in TORCHVISION_CASES]:
-        pytest.skip("before torch 2.7, Intel's backend may lack the kernel")
-    if case.name in ("interpolate bilinear", "interpolate trilinear", "interpolate bicubic"):
-        pytest.skip("some versions of torch take a slow detour instead")
-    with determinism():
-        if case.name in ("roi_pool", "ps_roi_pool"):
-            assert not torch.equal(case.run(xpu)[1], case.run(xpu)[1])
-        else:
-            with pytest.raises(RuntimeError, match="does not have a deterministic implementation"):
-                case.run(xpu)
-
-
-@every_case
-def test_ours_is_right_and_repeats(gpu, case):
-    with gpu.running():
-        assert_case_is_right(case, gpu.device)
-        assert all(map(torch.equal, case.run(gpu.device), case.run(gpu.device)))
-
-
-@every_case
-def test_warn_only_gets_ours_and_no_warning(gpu, case):
-    with gpu.running(warn_only=True), warnings.catch_warnings():
-        warnings.filterwarnings("error", ".*deterministic implementation")
-        assert_case_is_right(case, gpu.device)
-
-
-@every_case
-@pytest.mark.parametrize(("selected", "on"), [("cpu", False), ("xpu", True)])
-def test_nothing_changes_with_determinism_off_or_on_other_devices(case, selected, on):
-    with determinism(on):
-        expected, before = case.run("cpu"), our_calls()
-        xce.enable(devices=selected)
-        assert all(map(torch.equal, case.run("cpu"), expected))
-    assert our_calls() == before
-
-
-@every_case
-def test_a_patch_can_be_skipped_by_name(case):
-    xce.enable(devices="cpu", skip=case.patch)
-    before = our_calls()
-    with determinism():
-        case.run("cpu")
-    assert our_calls() == before
-
-
-def test_a_stock_kernel_that_is_deterministic_is_used(xpu):
-    def upstreams_new_kernel(grad, input):
-        return torch.full_like(input, 7)
-
-    library = torch.library.Library("aten", "IMPL")
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        library.impl("_adaptive_avg_pool2d_backward", upstreams_new_kernel, "XPU")
-    maps = leaf(MAPS.to(xpu))
-    try:
-        xce.enable()
-        with determinism():
-            F.adaptive_avg_pool2d(maps, 3).sum().backward()
-    finally:
-        library._destroy()
-    assert maps.grad.cpu().eq(7).all()
-    reason = next(row.reason for row in xce.status() if row.name == "adaptive_pool")
-    assert "_adaptive_avg_pool2d_backward is deterministic on xpu, and is used" in reason
-
-
-def test_a_call_that_never_alerts_says_nothing_about_upstream(xpu):
-    xce.enable()
-    with determinism():
-        F.cross_entropy(MAPS.to(xpu), MAPS[:, 0].long().to(xpu) * 0, reduction="none")
-    assert "upstream" not in next(row.reason for row in xce.status() if row.name == "nll_loss")
-
-
-def test_the_interpolate_detour_keeps_its_integers(xpu):
+def test_the_decomposition_of_interpolate_keeps_its_integers(xpu):
     if torch.__version__ < (2, 5):
-        pytest.skip("the detour takes XPU from torch 2.5")
+        pytest.skip("it takes XPU from torch 2.5")
     image = torch.arange(16, dtype=torch.int32).view(1, 1, 4, 4).to(xpu)
     with determinism():
         expected = F.interpolate(image, 7, mode="bilinear")
@@ -163,6 +95,7 @@ def test_torch_func_keeps_the_python_path_that_it_can_differentiate(xpu, monkeyp
     assert grad.sum().item() == pytest.approx(len(BOXES) * MAPS.shape[1])
 
 
+@serves("_adaptive_avg_pool2d_backward")
 def test_under_the_python_dispatcher(gpu):
     with torch._dispatch.python.enable_python_dispatcher():
         pool = functools.partial(F.adaptive_avg_pool2d, output_size=3)
@@ -205,6 +138,7 @@ def multi_scale(maps, boxes):
     ],
     ids=["function", "module", "multi-scale", "operator"],
 )
+@serves("roi_align", "_roi_align_backward")
 def test_every_way_to_roi_align(gpu, way):
     assert_same_as_eager(gpu, way, eager=way)
 
@@ -232,6 +166,7 @@ def test_roi_align_after_intel_registers_its_kernels(xpu, run_python):
     )
 
 
+@in_everything
 def test_inference_mode_gets_the_same_bits(gpu):
     arguments = MAPS.detach().to(gpu.device), BOXES.to(gpu.device)
     with gpu.running():
@@ -240,12 +175,16 @@ def test_inference_mode_gets_the_same_bits(gpu):
         assert torch.equal(everything(*arguments), expected)
 
 
+@in_everything
+@in_its_backward
 def test_under_a_dispatch_mode(gpu):
     with FlopCounterMode(display=False):
         assert_same_as_eager(gpu, everything)
 
 
 @needs_torchscript
+@in_everything
+@in_its_backward
 def test_torchscript(gpu):
     xce.enable(devices=gpu.device)
     scripted = torch.jit.script(everything)
@@ -254,16 +193,19 @@ def test_torchscript(gpu):
     assert_same_as_eager(gpu, scripted)
 
 
+@in_everything
 def test_compile_in_one_graph(gpu):
     assert_same_as_eager(gpu, torch.compile(everything, fullgraph=True, backend="aot_eager"))
 
 
 @pytest.mark.slow
+@serves("roi_align", "_roi_align_backward", "grid_sampler_2d_backward")
 def test_inductor(plain):
     assert_same_as_eager(plain._replace(route="auto"), torch.compile(everything, fullgraph=True))
 
 
 @pytest.mark.slow
+@serves("roi_align", "_roi_align_backward")
 def test_inductor_compiles_once_for_any_box_count(plain):
     def head(maps, boxes):
         return ops.roi_align(maps * 2, boxes, 2, aligned=True).tanh()
@@ -293,7 +235,7 @@ def saved_by_export(module, arguments, path):
 def test_saved_models_load_without_the_plugin(run_python, tmp_path):
     savers = [saved_by_export] + [saved_by_script, saved_by_trace] * hasattr(torch.jit, "script")
     module, arguments = ops.RoIAlign(2, 1.0, 2), (MAPS.detach(), BOXES)
-    with Ours("cpu", "auto").running():
+    with Ours("cpu", "auto", ("roi_align",)).running():
         torch.save((arguments, module(*arguments)), tmp_path / "example.pt")
         for save in savers:
             save(module, arguments, str(tmp_path / f"{save.__name__}.pt2"))

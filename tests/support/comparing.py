@@ -3,10 +3,11 @@
 import contextlib
 from typing import NamedTuple
 
+import pytest
 import torch
 
 import xpu_compile_enable as xce
-from xpu_compile_enable.fixes import _reroute
+from xpu_compile_enable._engine.dispatch import served
 
 # Half types are allowed one rounding of the result, which sums in their own precision would miss.
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
@@ -42,16 +43,28 @@ def stock_in_float64(function, *arguments):
 def assert_close(actual, expected):
     """Within the type's tolerance of the largest expected value, and NaN in the same places."""
     largest = float(expected.nan_to_num(0, 0, 0).abs().max()) if expected.numel() else 0
-    allowed = TOLERANCES[actual.dtype] * max(largest, 1e-3)
+    allowed = TOLERANCES.get(actual.dtype, 0) * max(largest, 1e-3)
     torch.testing.assert_close(
         actual.cpu().double(), expected.double(), rtol=0, atol=allowed, equal_nan=True
     )
 
 
-def our_calls():
-    """How many times a patch has sent a call to one of our operators."""
-    lookups = _reroute.implementation.cache_info()
-    return lookups.hits + lookups.misses
+def serves(*operators):
+    """Marks a test with the catalog's operators that it is about, without their namespace."""
+    return pytest.mark.serves(*operators)
+
+
+def cases(table):
+    """Parameters from {id: (operators, *values)}, where spaces separate the operators."""
+    return [pytest.param(*v, id=id, marks=serves(*ops.split())) for id, (ops, *v) in table.items()]
+
+
+@contextlib.contextmanager
+def recording():
+    """Gives a set, which afterwards holds the operators that our code served in the block."""
+    before, found = served.copy(), set()
+    yield found
+    found.update(served - before)
 
 
 @contextlib.contextmanager
@@ -66,14 +79,20 @@ def determinism(on=True, **options):
 class Ours(NamedTuple):
     device: str
     route: str
+    operators: tuple = ()  # those under test
+
+    def serving(self, *operators):
+        return self._replace(operators=operators)
 
     @contextlib.contextmanager
     def running(self, **options):
-        """Determinism with the plugin on. It fails unless one of our operators is called."""
-        before = our_calls()
-        with xce.enabled(devices=self.device, route=self.route), determinism(**options):
+        """Determinism with the plugin on. It fails unless our code serves each of `operators`."""
+        assert self.operators, "mark the test with serves(), or call serving()"
+        xce.enable(devices=self.device, route=self.route)  # it stays on, as arming takes time
+        with determinism(**options), recording() as found:
             yield
-        assert our_calls() > before, "only stock kernels ran"
+        missed = set(self.operators) - {name.partition("::")[2] for name in found}
+        assert not missed, f"a stock kernel ran for {missed}, or nothing did"
 
     def both_passes(self, function, *arguments):
         with self.running():

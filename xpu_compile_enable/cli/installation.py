@@ -7,7 +7,7 @@ import importlib.metadata
 import platform
 import sys
 
-from .._patch import OLDEST_SUPPORTED, dotted, minor_of
+from .._core.versions import OLDEST_SUPPORTED, dotted, minor_of
 from .errors import first_line
 
 _XPU_INDEX = "--index-url https://download.pytorch.org/whl/xpu"

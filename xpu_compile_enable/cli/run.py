@@ -7,7 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .. import _engine, _settings
+from .._core import settings
+from .._engine import ledger
 from .errors import CannotStart
 
 USAGE = "xpu-compile-enable run (SCRIPT | -m MODULE) [ARGS ...]"
@@ -18,13 +19,13 @@ def main(arguments: list[str]) -> int:
     if arguments in ([], ["-m"]) or (arguments[0].startswith("-") and arguments[0] != "-m"):
         raise CannotStart(f"usage: {USAGE}")
     try:
-        _settings.read(patch_names=_engine.PATCH_NAMES)
+        settings.read(patch_names=ledger.PATCH_NAMES)
     except ValueError as error:  # the script would only warn, and then train without the plugin
         raise CannotStart(error) from None
 
     # The environment is all that spawned workers and other child processes inherit.
     search_path = filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])
-    environment = {**os.environ, _settings.SWITCH: "1", "PYTHONPATH": os.pathsep.join(search_path)}
+    environment = {**os.environ, settings.SWITCH: "1", "PYTHONPATH": os.pathsep.join(search_path)}
     command = [sys.executable, *arguments]
     if sys.platform != "win32":  # there, exec does not wait
         os.execve(sys.executable, command, environment)  # so signals reach the script itself

@@ -7,7 +7,7 @@ import importlib
 import json
 from typing import Any
 
-from .. import _engine
+from .._engine import ledger
 from . import installation
 
 BROKEN = ("failed", "displaced")
@@ -26,14 +26,14 @@ def report() -> dict[str, Any]:
     return {
         "versions": installation.versions(),
         "devices": installation.devices(),
-        "patches": [patch._asdict() for patch in _engine.status()],
+        "patches": [patch._asdict() for patch in ledger.status()],
         "problem": problem,
     }
 
 
 def import_patched_modules() -> None:
     """So that a patch is `pending` only if its module cannot be imported."""
-    for patch in _engine.PATCHES:
+    for patch in ledger.PATCHES:
         with contextlib.suppress(Exception):
             importlib.import_module(patch.module)
 

@@ -5,17 +5,17 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from .._patch import NotNeeded, Patch, require_xpu
-from .._settings import Settings
-from .._undo import Function, Undo
-from ._probes import mentions
+from .._core.patch import NotNeeded, Patch, require_xpu
+from .._core.probes import mentions
+from .._core.settings import Settings
+from .._core.undo import Function, Undo
 
 _KEY = "AutocastXPU"
 _OPERATORS = ("nms", "roi_align", "roi_pool", "ps_roi_align", "ps_roi_pool", "deform_conv2d")
 
 
 def _operators_without_a_rule() -> list[str]:
-    from .._torch_private import has_kernel
+    from .._core.torch_private import has_kernel
 
     names = (f"torchvision::{name}" for name in _OPERATORS)
     return [name for name in names if not has_kernel(name, _KEY)]
@@ -28,7 +28,7 @@ def _python_path_lacks_a_rule(roi_align: ModuleType) -> bool:
 
 
 def probe(roi_align: ModuleType, settings: Settings) -> None:
-    from .._torch_private import find_operator
+    from .._core.torch_private import find_operator
 
     require_xpu(settings)
     for name in _OPERATORS:
@@ -40,16 +40,16 @@ def probe(roi_align: ModuleType, settings: Settings) -> None:
 def apply(roi_align: ModuleType, settings: Settings, undo: Undo) -> None:
     import torch
 
-    from .. import _torch_private
+    from .._core import torch_private
 
-    without_autocast = _torch_private.excluding_dispatch_key(_KEY)
+    without_autocast = torch_private.excluding_dispatch_key(_KEY)
 
     def to_float32(value: Any) -> Any:
         floating = isinstance(value, torch.Tensor) and value.is_floating_point()
         return value.float() if floating and value.dtype != torch.float64 else value
 
     def cuda_rule(name: str) -> Function:
-        operator = _torch_private.find_operator(name)
+        operator = torch_private.find_operator(name)
 
         def kernel(input: torch.Tensor, *args: Any) -> Any:
             with without_autocast():
@@ -70,7 +70,7 @@ def apply(roi_align: ModuleType, settings: Settings, undo: Undo) -> None:
 
     for name in _operators_without_a_rule():
         # intel-extension-for-pytorch brings rules of its own, and may be imported later.
-        _torch_private.register_kernel(undo, name, _KEY, cuda_rule(name), overridable=True)
+        torch_private.register_kernel(undo, name, _KEY, cuda_rule(name), overridable=True)
     if _python_path_lacks_a_rule(roi_align):
         undo.wrap(roi_align, "maybe_cast", also_on_xpu)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from .._patch import Patch, require_names
-from .._settings import Settings
-from .._undo import Function, Undo
+from .._core.patch import Patch, require_names
+from .._core.settings import Settings
+from .._core.undo import Function, Undo
 
 
 def probe(events: ModuleType, settings: Settings) -> None:

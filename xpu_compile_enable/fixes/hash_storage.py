@@ -5,10 +5,10 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from .._patch import NotNeeded, Patch, require_names, require_xpu
-from .._settings import Settings
-from .._undo import Function, Undo
-from ._probes import mentions
+from .._core.patch import NotNeeded, Patch, require_names, require_xpu
+from .._core.probes import mentions
+from .._core.settings import Settings
+from .._core.undo import Function, Undo
 
 
 def probe(content_store: ModuleType, settings: Settings) -> None:

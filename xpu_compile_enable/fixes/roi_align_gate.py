@@ -9,10 +9,10 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from .._patch import Disabled, NotNeeded, Patch, require_names
-from .._settings import Settings
-from .._undo import Function, Undo
-from ._probes import mentions
+from .._core.patch import Disabled, NotNeeded, Patch, require_names
+from .._core.probes import mentions
+from .._core.settings import Settings
+from .._core.undo import Function, Undo
 
 
 def _listed_devices(module: ModuleType) -> set[str]:

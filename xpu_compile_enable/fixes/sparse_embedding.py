@@ -9,10 +9,10 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from .._log import warn_once
-from .._patch import NotNeeded, Patch, require_xpu
-from .._settings import Settings
-from .._undo import Function, Undo
+from .._core.log import warn_once
+from .._core.patch import NotNeeded, Patch, require_xpu
+from .._core.settings import Settings
+from .._core.undo import Function, Undo
 
 _BACKWARD = "aten::embedding_sparse_backward"
 _KEYS = ("AutogradXPU", "XPU")  # the first keeps the gradient differentiable
@@ -20,13 +20,13 @@ _HAS_KERNELS = "XPU has sparse kernels, so gradients stay sparse"
 
 
 def _has_sparse_kernels() -> bool:
-    from .._torch_private import has_kernel
+    from .._core.torch_private import has_kernel
 
     return has_kernel("aten::_indices", "SparseXPU")
 
 
 def probe(torch: ModuleType, settings: Settings) -> None:
-    from .._torch_private import find_operator, has_kernel
+    from .._core.torch_private import find_operator, has_kernel
 
     require_xpu(settings)
     find_operator(_BACKWARD)
@@ -37,7 +37,7 @@ def probe(torch: ModuleType, settings: Settings) -> None:
 
 
 def apply(torch: ModuleType, settings: Settings, undo: Undo) -> None:
-    from .._torch_private import find_operator, register_kernel
+    from .._core.torch_private import find_operator, register_kernel
 
     stock = find_operator(_BACKWARD).decompose
     dense_backward = find_operator("aten::embedding_dense_backward")

@@ -1,9 +1,5 @@
-"""Deterministic operators. Private, and unaware of patching.
+"""The deterministic operators: `catalog` lists them, and each family has a module.
 
-A file named after an operator checks its arguments and states it in terms of two ideas:
-
-- Separable weights: `boxes` has a row and a column table for each box, `axes` one for each axis.
-- Lists that are summed in a fixed order: `lists`, and `sampling` for values read at coordinates.
-
-`plain/` computes these with tensor operations and `kernels/` with Triton. `routes` chooses.
+A module takes the arguments of torch's operator, checks them, and states the result in terms of
+`primitives`. It also has the samples on which `verify`, the tests and the benchmarks call it.
 """

@@ -1,32 +1,58 @@
-"""The backward of adaptive average and max pooling in 2-D."""
+"""The backward of adaptive average and max pooling. The 1-D forms call the 2-D ones."""
 
 from __future__ import annotations
 
-import torch
+from functools import partial
+from typing import Callable
+
+import torch.nn.functional as F
 from torch import Tensor
 
-from . import axes, routes
-from .tensors import stock_memory_format
+from ..primitives import axes, maxima
+from ..runtime.tensors import looks_channels_last
+from .rows import Call
+from .samples import Sample, of_shape
 
 
-def _windows(inputs: int, outputs: int) -> tuple[Tensor, Tensor]:
-    edges = torch.arange(outputs + 1, device="cpu")[:, None] * inputs
-    first, end = edges[:-1] // outputs, (edges[1:] + outputs - 1) // outputs
-    pixels = first + torch.arange(int((end - first).max()), device="cpu")
-    return pixels, (pixels < end).double() / (end - first)
+def _sides(rank: int, grad: Tensor, input: Tensor) -> list[tuple[int, int]]:
+    if input.dim() - rank not in (1, 2) or grad.shape[:-rank] != input.shape[:-rank]:
+        shapes = f"{list(grad.shape)} and {list(input.shape)}"
+        raise RuntimeError(f"the gradient and input of {rank}-D pooling do not fit: {shapes}")
+    if 0 in grad.shape[-rank:]:
+        raise RuntimeError(f"the gradient's sides must not be empty: {list(grad.shape)}")
+    return list(zip(input.shape[-rank:], grad.shape[-rank:]))
 
 
-def average_backward(grad: Tensor, input: Tensor, *, route: str) -> Tensor:
-    tables = [axes.Axis(_windows, input.shape[dim], grad.shape[dim]) for dim in (-2, -1)]
-    return axes.backward(grad, tables, stock_memory_format(input), route)
+def _average_backward(rank: int, call: Call, grad: Tensor, input: Tensor) -> Tensor:
+    by_axis = [axes.Axis(axes.Rule.ADAPTIVE_MEAN, *sides) for sides in _sides(rank, grad, input)]
+    return axes.backward(grad, by_axis, rank == 2 and looks_channels_last(input), call.route)
 
 
-def max_backward(grad: Tensor, input: Tensor, indices: Tensor, *, route: str) -> Tensor:
-    if indices.shape != grad.shape or grad.shape[:-2] != input.shape[:-2]:
-        shapes = f"{list(grad.shape)}, {list(input.shape)} and {list(indices.shape)}"
-        raise RuntimeError(f"the gradient, input and indices do not fit together: {shapes}")
-    if not grad.numel():
-        return torch.zeros_like(input)
-    planes = grad.flatten(0, -3), indices.flatten(0, -3)
-    result = routes.run(route, "maxima.backward", *planes, *input.shape[-2:])
-    return result.view(input.shape).contiguous(memory_format=stock_memory_format(input))
+def _max_backward(rank: int, call: Call, grad: Tensor, input: Tensor, indices: Tensor) -> Tensor:
+    by_axis = [maxima.Windows(*sides) for sides in _sides(rank, grad, input)]
+    channels_last = (rank == 2 or input.is_cpu) and looks_channels_last(input)
+    return maxima.backward(grad, input, indices, by_axis, channels_last, call.route)
+
+
+average_2d_backward, average_3d_backward = (partial(_average_backward, rank) for rank in (2, 3))
+max_2d_backward, max_3d_backward = (partial(_max_backward, rank) for rank in (2, 3))
+
+
+def _pool(function: Callable[..., Tensor], size: int, *shape: int) -> Sample:
+    return Sample(function.__name__, partial(function, output_size=size), of_shape(*shape))
+
+
+SAMPLES = (
+    _pool(F.adaptive_avg_pool1d, 5, 2, 4, 19),
+    _pool(F.adaptive_avg_pool2d, 5, 2, 3, 17, 21),
+    _pool(F.adaptive_avg_pool3d, 4, 2, 3, 5, 6, 7),
+    _pool(F.adaptive_max_pool1d, 25, 2, 4, 19),
+    _pool(F.adaptive_max_pool2d, 5, 2, 3, 17, 21),
+    _pool(F.adaptive_max_pool3d, 4, 2, 3, 5, 6, 7),
+)
+BENCHMARKS = (
+    _pool(F.adaptive_avg_pool2d, 6, 8, 2048, 65, 65),
+    _pool(F.adaptive_avg_pool3d, 5, 2, 256, 24, 24, 24),
+    _pool(F.adaptive_max_pool2d, 1, 16, 256, 80, 80),
+    _pool(F.adaptive_max_pool3d, 1, 2, 256, 24, 24, 24),
+)

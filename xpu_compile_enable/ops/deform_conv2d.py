@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import grid_sample
+from torchvision.ops import deform_conv2d
 
-from . import sampling
-from .tensors import slices, working_dtype
+from ..primitives import sampling
+from ..runtime.tensors import FLOATS, slices, working_dtype
+from .rows import Call
+from .samples import Sample, learned
 
 _SAMPLER = sampling.Sampler(
     sampling.Interpolation.LINEAR, sampling.Padding.ZEROS, False, in_pixels=True
@@ -34,30 +37,60 @@ def _finite(offset: Tensor) -> Tensor:
     return offset.nan_to_num(_FAR, _FAR, -_FAR)
 
 
-def forward(stock: Callable[..., Tensor], *args: Any, route: str) -> Tensor:
-    """The stock kernel, which a NaN offset would send out of bounds. Ours gives NaN there."""
-    dtype = working_dtype(args[0])
-    input, weight, offset, mask, bias = (tensor.to(dtype) for tensor in args[:5])
-    output = stock(input, weight, _finite(offset), mask, bias, *args[5:])
+def forward(call: Call, *args: Any) -> Tensor:
+    """A NaN offset makes its output pixel NaN."""
+    options = _Options(*args[5:])
+    if min(options[:2] + options[4:8]) < 1 or min(options[2:4]) < 0:  # the stock kernel may crash
+        raise RuntimeError(f"a stride, dilation, padding or count of groups is too small: {options}")
+    if not _fit_together(args[:5], options):
+        return NotImplemented
+    input, weight, offset, mask, bias = (tensor.to(working_dtype(args[0])) for tensor in args[:5])
+    matrices = weight.reshape(options.groups, len(weight) // options.groups, -1)
+    output = input.new_empty(len(input), len(weight), *offset.shape[2:])
+    for part in slices(len(input), _IMAGES_AT_ONCE):
+        maps, grid = _maps_and_grid(input[part], offset[part], weight, options)
+        samples = sampling.sample(maps, grid, _SAMPLER, call.route)
+        if options.use_mask:
+            samples *= mask[part].reshape(len(maps), 1, -1)
+        columns = samples.view(-1, options.groups, matrices.shape[2], offset.shape[2:].numel())
+        torch.add(
+            (matrices @ columns).view(output[part].shape), bias[:, None, None], out=output[part]
+        )
     return output.masked_fill_(offset.isnan().any(1, keepdim=True), torch.nan).to(args[0].dtype)
 
 
-def backward(*args: Any, route: str) -> tuple[Tensor, ...]:
+def _fit_together(tensors: tuple[Tensor, ...], options: _Options) -> bool:
+    input, weight, offset, mask, bias = tensors
+    if not (input.dim() == weight.dim() == 4 and input.dtype in FLOATS and weight.numel()):
+        return False
+    by_axis = zip(input.shape[2:], weight.shape[2:], options[:2], options[2:4], options[4:6])
+    sides = [(n + 2 * pad - gap * (k - 1) - 1) // step + 1 for n, k, step, pad, gap in by_axis]
+    (images, channels), cells = input.shape[:2], options.offset_groups * weight.shape[2:].numel()
+    return (
+        min(sides) > 0
+        and channels == weight.shape[1] * options.groups
+        and channels % options.offset_groups == len(weight) % options.groups == 0
+        and offset.shape == (images, 2 * cells, *sides)
+        and (not options.use_mask or mask.shape == (images, cells, *sides))
+        and bias.shape == (len(weight),)
+    )
+
+
+def backward(call: Call, *args: Any) -> tuple[Tensor, ...]:
     """Gradients for the input, weight, offset, mask and bias."""
     options, dtype = _Options(*args[6:]), working_dtype(args[0])
     grad, input, weight, offset, mask, _ = (tensor.to(dtype) for tensor in args[:6])
     grad_input, grad_weight, grad_offset, grad_mask = (
         tensor.new_zeros(tensor.shape) for tensor in (input, weight, offset, mask)
     )
-    with torch.autocast(grad.device.type, enabled=False):
-        for part in slices(len(input) if grad.numel() else 0, _IMAGES_AT_ONCE):
-            part_mask = mask[part] if options.use_mask else None
-            grad_input[part], for_weight, grad_offset[part], for_mask = _backward_of_images(
-                grad[part], input[part], weight, offset[part], part_mask, options, route
-            )
-            grad_weight += for_weight
-            if for_mask is not None:
-                grad_mask[part] = for_mask
+    for part in slices(len(input) if grad.numel() else 0, _IMAGES_AT_ONCE):
+        part_mask = mask[part] if options.use_mask else None
+        grad_input[part], for_weight, grad_offset[part], for_mask = _backward_of_images(
+            grad[part], input[part], weight, offset[part], part_mask, options, call.route
+        )
+        grad_weight += for_weight
+        if for_mask is not None:
+            grad_mask[part] = for_mask
     gradients = (grad_input, grad_weight, grad_offset, grad_mask, grad.sum((0, 2, 3)))
     return tuple(gradient.to(like.dtype) for gradient, like in zip(gradients, args[1:6]))
 
@@ -72,12 +105,8 @@ def _backward_of_images(
     route: str,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     images, outputs = len(input), grad.shape[2:].numel()
-    # Each group of channels that shares its offsets is sampled as an image of its own.
-    maps = input.reshape(images * options.offset_groups, -1, *input.shape[2:])
-    ys, xs = _coordinates(offset, weight, options)
-    height, width = input.shape[2:]
-    unit_grid = torch.stack([(2 * xs + 1) / width - 1, (2 * ys + 1) / height - 1], dim=-1)
-    samples = grid_sample(maps, unit_grid, align_corners=False).flatten(2)
+    maps, grid = _maps_and_grid(input, offset, weight, options)
+    samples = sampling.sample(maps, grid, _SAMPLER, route)
     scales = None if mask is None else mask.reshape(len(maps), 1, -1)
 
     grad = grad.reshape(images, options.groups, -1, outputs)
@@ -95,17 +124,17 @@ def _backward_of_images(
         grad_samples *= scales
     del samples
 
-    grid = torch.stack([xs, ys], dim=-1).flatten(1, 2)
-    grad_maps, grad_grid = sampling.backward(
-        grad_samples, maps, grid, _SAMPLER, (True, True), route
-    )
-    assert grad_maps is not None
+    grad_grid = sampling.grid_gradient(grad_samples, grid, _SAMPLER, maps, route)
+    grad_maps = sampling.input_gradient(grad_samples, grid, _SAMPLER, maps.shape[2:], route)
     grad_offset = grad_grid.view(-1, outputs, 2).flip(2).mT.reshape(offset.shape)
     return grad_maps.view(input.shape), grad_weight, grad_offset, grad_mask
 
 
-def _coordinates(offset: Tensor, weight: Tensor, options: _Options) -> tuple[Tensor, Tensor]:
-    """Each sample's y and x, as [images * offset groups, kernel cells, outputs]."""
+def _maps_and_grid(
+    input: Tensor, offset: Tensor, weight: Tensor, options: _Options
+) -> tuple[Tensor, Tensor]:
+    """Each group of channels that shares its offsets is sampled as an image of its own."""
+    maps = input.reshape(len(input) * options.offset_groups, -1, *input.shape[2:])
     (rows, columns), (height, width) = weight.shape[2:], offset.shape[2:]
 
     def regular(cells: int, dilation: int, outputs: int, stride: int, padding: int) -> Tensor:
@@ -115,5 +144,22 @@ def _coordinates(offset: Tensor, weight: Tensor, options: _Options) -> tuple[Ten
     dy, dx = _finite(offset).reshape(-1, rows, columns, 2, height, width).unbind(3)
     ys = regular(rows, options.dilation_y, height, options.stride_y, options.padding_y)
     xs = regular(columns, options.dilation_x, width, options.stride_x, options.padding_x)
-    shape = (len(dy), rows * columns, height * width)
-    return (dy + ys[:, None, :, None]).reshape(shape), (dx + xs[:, None, :]).reshape(shape)
+    grid = torch.stack([dx + xs[:, None, :], dy + ys[:, None, :, None]], dim=-1)
+    return maps, grid.flatten(1, -2)
+
+
+def _convolve(input: Tensor, offset: Tensor, weight: Tensor, mask: Tensor) -> Tensor:
+    return deform_conv2d(input, offset, weight, padding=1, mask=mask)
+
+
+def _inputs(channels: int, outputs: int, *sides: int) -> Callable[[], tuple[Tensor, ...]]:
+    return lambda: (
+        learned(2, channels, *sides),
+        learned(2, 18, *sides, seed=1, scale=2),
+        learned(outputs, channels, 3, 3, seed=2),
+        learned(2, 9, *sides, seed=3),
+    )
+
+
+SAMPLES = (Sample("deform_conv2d", _convolve, _inputs(16, 4, 7, 9)),)
+BENCHMARKS = (Sample("deform_conv2d", _convolve, _inputs(256, 256, 50, 76)),)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
-from .tensors import working_dtype
+from ..runtime.tensors import working_dtype
+from .rows import Call
+from .samples import Sample, integers, learned, uniform
 
 _NONE, _MEAN = 0, 1  # torch's codes for `reduction`
 
@@ -23,17 +26,15 @@ def _pixel_weights(
 
 
 def forward(
-    stock: Callable[..., Any],
+    call: Call,
     input: Tensor,
     target: Tensor,
     weight: Tensor | None,
     reduction: int,
     ignore_index: int,
-    *,
-    route: str,
 ) -> tuple[Tensor, Tensor]:
     """For the reductions "mean" and "sum"."""
-    losses, _ = stock(input, target, weight, _NONE, ignore_index)
+    losses, _ = call.stock(input, target, weight, _NONE, ignore_index)
     dtype = working_dtype(input)
     loss = losses.sum(dtype=dtype)
     total_weight = _pixel_weights(target, weight, ignore_index, dtype).sum()
@@ -43,7 +44,7 @@ def forward(
 
 
 def backward(
-    stock: Callable[..., Tensor],
+    call: Call,
     grad: Tensor,
     input: Tensor,
     target: Tensor,
@@ -51,8 +52,6 @@ def backward(
     reduction: int,
     ignore_index: int,
     total_weight: Tensor,
-    *,
-    route: str,
 ) -> Tensor:
     """The stock kernel, which is deterministic, except that it would divide by a float16 total.
 
@@ -62,4 +61,25 @@ def backward(
         shares = _pixel_weights(target, weight, ignore_index, torch.float32)
         grad = (shares * (grad.float() / shares.sum())).to(input.dtype).contiguous()
         weight, reduction = None, _NONE
-    return stock(grad, input, target, weight, reduction, ignore_index, total_weight)
+    return call.stock(grad, input, target, weight, reduction, ignore_index, total_weight)
+
+
+def _scores_and_labels(images: int, classes: int, *sides: int) -> tuple[Tensor, Tensor]:
+    return learned(images, classes, *sides), integers(classes, images, *sides)
+
+
+SAMPLES = (
+    Sample(
+        "cross_entropy",
+        partial(F.cross_entropy, ignore_index=3),
+        lambda: _scores_and_labels(2, 16, 17, 21),
+    ),
+    Sample(
+        "nll_loss",
+        lambda scores, *rest: F.nll_loss(scores - 1, *rest),
+        lambda: (*_scores_and_labels(2, 16, 17, 21), uniform(16).abs()),
+    ),
+)
+BENCHMARKS = (
+    Sample("cross_entropy", F.cross_entropy, lambda: _scores_and_labels(8, 21, 520, 520)),
+)

@@ -1,50 +1,32 @@
-"""roi_pool: the stock forward, shielded from bad boxes, and a backward without atomics."""
+"""roi_pool: the maximum of each bin's whole pixels."""
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from functools import partial
+from typing import Any
 
-import torch
 from torch import Tensor
+from torchvision.ops import roi_pool
 
-from . import boxes, routes
-from .boxes import Pooling, Rule
-from .tensors import working_dtype
-
-
-def forward(
-    stock: Callable[..., Any],
-    input: Tensor,
-    rois: Tensor,
-    scale: float,
-    rows: int,
-    columns: int,
-    *,
-    route: str,
-) -> tuple[Tensor, Tensor]:
-    boxes.check(input, rois, input.shape, Pooling(Rule.MAX, scale, rows, columns))
-    if not (len(input) and len(rois)):  # without an image, no box is good
-        output = input.new_full((len(rois), input.shape[1], rows, columns), torch.nan)
-        return output, torch.full_like(output, -1, dtype=torch.int32)
-    dtype = working_dtype(input)
-    far = boxes.FAR / max(abs(scale), 1e-20)
-    safe, bad = routes.run(
-        route, "boxes.shield", rois.to(dtype).contiguous(), len(input), scale, far
-    )
-    output, argmax = stock(input.to(dtype), safe, scale, rows, columns)
-    # The backward skips bad boxes itself, so their argmax may be anything.
-    return output.masked_fill_(bad, torch.nan).to(input.dtype), argmax
+from ..primitives import boxes
+from .rows import Call
+from .samples import SMALL_MAPS_AND_BOXES, Sample, maps_and_boxes
 
 
-def backward(
-    grad: Tensor,
-    rois: Tensor,
-    argmax: Tensor,
-    scale: float,
-    rows: int,
-    columns: int,
-    *input_shape: int,
-    route: str,
-) -> Tensor:
-    pooling = Pooling(Rule.MAX, scale, rows, columns)
-    return boxes.spread(grad, rois, input_shape, pooling, route, argmax)
+def forward(call: Call, input: Tensor, rois: Tensor, *options: Any) -> tuple[Tensor, Tensor]:
+    """The options are the scale, the rows and the columns."""
+    return boxes.max_pool(input, rois, boxes.Pooling(boxes.Rule.MAX, *options), call.route)
+
+
+def backward(call: Call, grad: Tensor, rois: Tensor, argmax: Tensor, *options: Any) -> Tensor:
+    """Here the input's shape follows them."""
+    pooling = boxes.Pooling(boxes.Rule.AROUND_MAX, *options[:3])
+    return boxes.pool_backward(grad, rois, options[3:], pooling, call.route, argmax)
+
+
+SAMPLES = (Sample("roi_pool", partial(roi_pool, output_size=4), SMALL_MAPS_AND_BOXES),)
+BENCHMARKS = (
+    Sample(
+        "roi_pool", partial(roi_pool, output_size=7), maps_and_boxes((512, 50, 76), 512, (2, 18))
+    ),
+)

@@ -19,7 +19,9 @@ def simulate_xpu() -> None:
     Raises:
         RuntimeError: The simulator cannot be built or loaded here. The message says why.
     """
+    from .._engine import ledger
     from ._install import install
 
     with _lock:
         install()
+    ledger.arm()  # if determinism is on already, the operators have a new device to serve

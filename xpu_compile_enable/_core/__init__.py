@@ -1,0 +1,1 @@
+"""What every other folder builds on. Only `torch_private` imports torch."""

@@ -1,0 +1,77 @@
+"""What a patch is: its record, its states and its range of torch versions."""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import TYPE_CHECKING, Callable, Literal, NamedTuple
+
+from .versions import OLDEST_SUPPORTED, InvalidVersion, Minor, dotted, minor_of
+
+if TYPE_CHECKING:
+    from .settings import Settings
+    from .undo import Undo
+
+State = Literal["pending", "active", "not-needed", "unsupported", "disabled", "failed", "displaced"]
+
+
+class Status(NamedTuple):
+    name: str
+    state: State
+    reason: str
+
+
+class StepAside(Exception):
+    """A probe's verdict that its patch stays out. The message is the reason."""
+
+    state: State
+
+
+class NotNeeded(StepAside):
+    state = "not-needed"
+
+
+class Unsupported(StepAside):
+    state = "unsupported"
+
+
+class Disabled(StepAside):
+    state = "disabled"
+
+
+class Patch(NamedTuple):
+    name: str
+    why: str
+    module: str  # the patch waits for this import; `probe` and `apply` are handed the module
+    probe: Callable[[ModuleType, Settings], None]  # raises StepAside to stay out
+    apply: Callable[[ModuleType, Settings, Undo], None]
+    upstream: str
+    remove_when: str
+    since: Minor = OLDEST_SUPPORTED
+    # The first torch whose every build has the fix. Nightlies of the release that brought a fix
+    # may lack it, so this is one release later, and the probe decides in between.
+    before: Minor | None = None
+    # What waits until determinism is first turned on. It runs again whenever a device may have
+    # appeared, and then adds only what is new.
+    arm: Callable[[Settings, Undo], None] | None = None
+
+    def require_version(self, torch_version: str) -> None:
+        """Raise StepAside outside the patch's range."""
+        try:
+            minor = minor_of(torch_version)
+        except InvalidVersion as error:
+            raise Unsupported(error) from None
+        if minor < self.since:
+            raise Unsupported(f"needs torch {dotted(self.since)} or later, not {torch_version}")
+        if self.before and minor >= self.before:
+            raise NotNeeded(f"torch {torch_version} has the fix")
+
+
+def require_xpu(settings: Settings) -> None:
+    if "xpu" not in settings.devices:
+        raise Disabled("xpu is not among the selected devices")
+
+
+def require_names(module: ModuleType, *names: str) -> None:
+    for name in names:
+        if not hasattr(module, name):
+            raise Unsupported(f"{module.__name__} has no {name}")

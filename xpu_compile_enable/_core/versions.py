@@ -1,0 +1,45 @@
+"""The one place where versions are read, and ranges of them."""
+
+from __future__ import annotations
+
+import functools
+import sys
+
+from packaging.version import InvalidVersion, Version
+
+Minor = tuple[int, int]
+
+OLDEST_SUPPORTED: Minor = (2, 4)
+NEWEST_TESTED: Minor = (2, 16)
+
+
+@functools.cache
+def minor_of(version: str) -> Minor:
+    """(2, 5) for "2.5.1+xpu" and for "2.5.0a0+git1234", which a specifier would put before 2.5."""
+    try:
+        parsed = Version(version.partition("+")[0])  # vendors put anything after the plus
+    except InvalidVersion:
+        raise InvalidVersion(f"cannot read the version {version!r}") from None
+    return parsed.major, parsed.minor
+
+
+def torch_minor() -> Minor:
+    return minor_of(sys.modules["torch"].__version__)
+
+
+def dotted(minor: Minor) -> str:
+    return f"{minor[0]}.{minor[1]}"
+
+
+class Span:
+    """The versions from `since` up to, and without, `before`."""
+
+    def __init__(self, since: Minor = OLDEST_SUPPORTED, before: Minor | None = None) -> None:
+        self.since, self.before = since, before
+
+    def __contains__(self, minor: Minor) -> bool:
+        return self.since <= minor and (self.before is None or minor < self.before)
+
+
+ALWAYS = Span()
+NEVER = Span(before=OLDEST_SUPPORTED)

@@ -1,0 +1,1 @@
+"""Puts the patches in and takes them out. `ledger` is the way in."""

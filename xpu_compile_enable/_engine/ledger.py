@@ -1,0 +1,246 @@
+"""Applies each patch when its module is imported, and keeps the ledger that undoes it."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+import sys
+import threading
+from collections.abc import Iterator
+from types import ModuleType
+from typing import NamedTuple, Union
+
+from .._core.log import logger, warn_once
+from .._core.patch import Patch, State, Status, StepAside
+from .._core.settings import SWITCH, Settings, auto_activation_is_on, read
+from .._core.undo import Undo
+from .._core.versions import NEWEST_TESTED, InvalidVersion, dotted, minor_of
+from .determinism import Determinism
+from .patches import PATCHES
+
+PATCH_NAMES = tuple(patch.name for patch in PATCHES)
+_BRINGS_A_DEVICE = "intel_extension_for_pytorch"
+
+
+class _Outcome(NamedTuple):
+    state: State
+    reason: str
+    undo: Undo | None = None
+    error: Exception | None = None
+
+
+# Settings to patch with, or else the outcome that every patch has.
+_Choice = Union[Settings, _Outcome]
+
+_lock = threading.RLock()
+_automatic: _Choice = _Outcome(
+    "disabled", "torch has not loaded the plugin; use `xpu-compile-enable run` or enable()"
+)
+_explicit: _Choice | None = None  # outranks _automatic, whichever came first
+_ledger: dict[str, _Outcome] = {}  # in the order of application
+_watched: set[str] = set()
+_imported: dict[str, ModuleType] = {}
+_determinism: Determinism | None = None  # there while the plugin is on and torch is imported
+
+if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+
+def enable(settings: Settings) -> None:
+    _watch_imports()
+    with _lock:
+        _choose(settings, _automatic)
+        failures = _failures()
+    if failures:
+        message = "; ".join(f"{name}: {outcome.reason}" for name, outcome in failures.items())
+        cause = next(iter(failures.values())).error
+        raise RuntimeError(f"xpu-compile-enable could not apply {message}") from cause
+
+
+def disable() -> None:
+    with _lock:
+        _choose(_Outcome("disabled", "disable() was called"), _automatic)
+
+
+@contextlib.contextmanager
+def restoring_settings() -> Iterator[None]:
+    earlier = _explicit
+    try:
+        yield
+    finally:
+        with _lock:
+            _choose(earlier, _automatic)
+            _warn_of_failures()
+
+
+def activate_from_environment() -> None:
+    choice: _Choice = _Outcome("disabled", f"{SWITCH} turns auto-activation off")
+    try:
+        if auto_activation_is_on():
+            choice = read(patch_names=PATCH_NAMES)
+    except ValueError as error:
+        choice = _Outcome("failed", str(error))
+        warn_once(f"stays off: {error}")
+    if isinstance(choice, Settings):
+        _watch_imports()
+    with _lock:
+        _choose(_explicit, choice)
+        _warn_of_failures()
+
+
+def status() -> list[Status]:
+    with _lock:
+        return [_status_of(patch) for patch in PATCHES]
+
+
+def arm() -> None:
+    """If determinism has been on, put in what waits for it. Call it when a device appears."""
+    with _lock:
+        _arm_active()
+        _warn_of_failures()
+
+
+def _current() -> _Choice:
+    return _explicit or _automatic
+
+
+def _choose(explicit: _Choice | None, automatic: _Choice) -> None:
+    global _explicit, _automatic
+    earlier = _current()
+    _explicit, _automatic = explicit, automatic
+    # Repeating the settings leaves sound patches in place, as other threads may be using them.
+    if _current() != earlier or any(row.state in ("failed", "displaced") for row in status()):
+        _undo_all()
+    _apply_pending()
+
+
+def _undo_all() -> None:
+    """Last in, first out. One step that raises does not stop the others."""
+    global _determinism
+    with contextlib.ExitStack() as stack:
+        if _determinism:
+            stack.push(_determinism.undo)
+        _determinism = None
+        for outcome in _ledger.values():
+            if outcome.undo:
+                stack.push(outcome.undo)
+        _ledger.clear()
+
+
+def _watch_imports() -> None:
+    """Call without the lock: another thread's import, which this waits for, may need it."""
+    from wrapt import register_post_import_hook
+
+    for name in dict.fromkeys(["torch", _BRINGS_A_DEVICE, *(patch.module for patch in PATCHES)]):
+        if sys.modules.get(name) is not None:
+            _imported[name] = importlib.import_module(name)
+        elif name not in _watched:
+            _watched.add(name)
+            register_post_import_hook(_after_import, name)
+
+
+def _after_import(module: ModuleType) -> None:
+    """Runs inside the user's import statement, so a failure only warns."""
+    with _lock:
+        _imported[module.__name__] = module
+        _apply_pending()
+        _warn_of_failures()
+
+
+def _apply_pending() -> None:
+    settings = _current()
+    if not isinstance(settings, Settings):
+        return
+    for patch in PATCHES:
+        if patch.name not in _ledger:
+            # Claimed first, in case that applying it imports a watched module and comes back here.
+            _ledger[patch.name] = _Outcome("pending", "being applied")
+            try:
+                outcome = _try(patch, settings)
+            finally:
+                del _ledger[patch.name]
+            if outcome:
+                _ledger[patch.name] = outcome
+                logger.debug("%s is %s: %s", patch.name, outcome.state, outcome.reason)
+    _arm_active()
+
+
+def _arm_active() -> None:
+    global _determinism
+    settings = _current()
+    for patch in PATCHES if isinstance(settings, Settings) else ():
+        undo = _ledger[patch.name].undo if patch.name in _ledger else None
+        if not (patch.arm and undo):
+            continue
+        assert isinstance(settings, Settings)
+        try:
+            _determinism = _determinism or Determinism(before_it_is_on=arm)
+            if _determinism.has_been_on:
+                patch.arm(settings, undo)
+        except Exception as error:
+            undo.close()
+            _ledger[patch.name] = _outcome_of(error)
+
+
+def _try(patch: Patch, settings: Settings) -> _Outcome | None:
+    """Apply the patch if it is due. None means that it has to wait for an import."""
+    if patch.name in settings.skip:
+        return _Outcome("disabled", "skipped by name")
+    if "torch" not in _imported:
+        return None
+    try:
+        patch.require_version(_imported["torch"].__version__)
+        if patch.module not in _imported:
+            return None
+        patch.probe(_imported[patch.module], settings)
+        with contextlib.ExitStack() as rollback:
+            undo = rollback.enter_context(Undo())
+            patch.apply(_imported[patch.module], settings, undo)
+            rollback.pop_all()
+        return _Outcome("active", patch.why, undo)
+    except Exception as error:
+        return _outcome_of(error)
+
+
+def _outcome_of(error: Exception) -> _Outcome:
+    if isinstance(error, StepAside):
+        return _Outcome(error.state, str(error))
+    return _Outcome("failed", f"{type(error).__name__}: {error}", error=error)
+
+
+def _failures() -> dict[str, _Outcome]:
+    return {name: outcome for name, outcome in _ledger.items() if outcome.state == "failed"}
+
+
+def _warn_of_failures() -> None:
+    for name, outcome in _failures().items():
+        warn_once(f"the patch {name} failed and was rolled back: {outcome.reason}")
+
+
+def _status_of(patch: Patch) -> Status:
+    choice = _current()
+    waiting = _Outcome("pending", f"waits for `import {patch.module}`")
+    state, reason, undo, _ = (
+        _ledger.get(patch.name, waiting) if isinstance(choice, Settings) else choice
+    )
+    remarks = [reason]
+    displaced = undo.displaced() if undo else []
+    if undo and patch.arm and _determinism and not _determinism.has_been_on:
+        displaced += _determinism.undo.displaced()
+    if displaced:
+        state, remarks = "displaced", [f"someone replaced {', '.join(displaced)}"]
+    elif undo:
+        remarks += [note() for note in undo.notes]
+    remarks.append(_untested_remark())
+    return Status(patch.name, state, "; ".join(dict.fromkeys(filter(None, remarks))))
+
+
+def _untested_remark() -> str:
+    with contextlib.suppress(KeyError, InvalidVersion):
+        version = _imported["torch"].__version__
+        if minor_of(version) > NEWEST_TESTED:
+            return f"torch {version} is untested (the newest tested is {dotted(NEWEST_TESTED)})"
+    return ""

@@ -1,0 +1,108 @@
+"""Runs every check, and sums them up."""
+
+from __future__ import annotations
+
+import collections
+import os
+import warnings
+from typing import Any, Callable
+
+import torch
+
+import xpu_compile_enable as xce
+
+from ..._core.settings import SWITCH
+from .. import installation, status
+from . import checks, routes, table, timings
+from .device import SIMULATED, open_device
+
+Row = dict[str, Any]
+
+
+def report(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
+    device, description = open_device(device_name, show)
+    versions = installation.versions()
+    show(f"torch {versions['torch']}, torchvision {versions['torchvision']}, on {description}")
+    show(table.LEGEND)
+    show(table.HEADER.rstrip())
+
+    status.import_patched_modules()
+    notes = _notes_on_activation()
+    real_gpu = device.type != "cpu" and description != SIMULATED
+    with warnings.catch_warnings(record=True) as caught:  # they would break up the table
+        warnings.simplefilter("always")
+        rows = [table.row(check, device, show) for check in checks.CHECKS]
+        times = list(timings.measure(device)) if real_gpu else []
+        table.enable(device)
+    messages = list(dict.fromkeys(str(warning.message) for warning in caught))
+    found = status.report()
+
+    unbuilt = _warning_of_unbuilt_kernels(rows, device, real_gpu)
+    notes += [*_reasons_for_routes(rows), *_timing_lines(times), *unbuilt]
+    notes += [message for message in messages if message.startswith("xpu-compile-enable")]
+    broken = [patch for patch in found["patches"] if patch["state"] in status.BROKEN]
+    notes += [f"The patch {p['name']} is {p['state']}: {p['reason']}" for p in broken]
+    verdicts = collections.Counter(map(_verdict, rows))
+    failures = verdicts["failed"] + len(broken)
+    summary = f"{verdicts['ok']} ok, {failures} failed, {verdicts['skipped']} skipped"
+    verdict = "FAILED" if failures else "PASSED"
+    show("\n".join(["", *notes, f"{verdict} on {description}: {summary}"]))
+    return {
+        "ok": not failures,
+        "device": description,
+        **found,
+        "environment": {k: v for k, v in os.environ.items() if k.startswith(SWITCH)},
+        "checks": rows,
+        "timings": times,
+        "warnings": [*unbuilt, *messages],
+    }
+
+
+def _route_findings(row: Row) -> list[dict[str, str]]:
+    return [finding for by_dtype in row["routes"].values() for finding in by_dtype.values()]
+
+
+def _verdict(row: Row) -> str:
+    verdicts = {finding["verdict"] for finding in (row["plugin"], *_route_findings(row))}
+    return "failed" if verdicts - {"ok", "skipped"} else row["plugin"]["verdict"]
+
+
+def _notes_on_activation() -> list[str]:
+    """The checks call enable(), so they pass even where a script would start without the plugin."""
+    patches = xce.status()
+    if all(patch.state == "disabled" for patch in patches):
+        return [f"A script here starts without the plugin: {patches[0].reason}."]
+    return []
+
+
+def _reasons_for_routes(rows: list[Row]) -> list[str]:
+    names = collections.defaultdict(list)
+    for row in rows:
+        if row["route"]:
+            names[row["route"], row["route_reason"]].append(row["name"])
+    return [
+        f"Via {route}, as {reason}: {', '.join(rows) if len(rows) < 9 else f'{len(rows)} rows'}."
+        for (route, reason), rows in names.items()
+    ]
+
+
+def _timing_lines(times: list[Row]) -> list[str]:
+    def line(time: Row) -> str:
+        if "error" in time:
+            return f"  {time['name']}: {time['error']}"
+        stock, ours = time["stock_ms"], time["plugin_ms"]
+        return f"  {time['name']}: {stock:.2f} ms, {ours:.2f} ms ({ours / stock:.2f}x)"
+
+    title = "Both passes by the wall clock, for stock without determinism and for the plugin:"
+    return [title, *map(line, times)] if times else []
+
+
+def _warning_of_unbuilt_kernels(rows: list[Row], device: torch.device, real_gpu: bool) -> list[str]:
+    details = (finding["detail"] for row in rows for finding in _route_findings(row))
+    first = next((detail for detail in details if detail.startswith(routes.CANNOT_BUILD)), None)
+    if not (first and real_gpu):  # the simulated XPU has a warning of its own
+        return []
+    return [
+        f"Warning: some Triton kernels are unbuilt, and so unchecked ({first}). Training repeats "
+        f"without them, but is slower. They need {routes.what_triton_needs(device)}."
+    ]

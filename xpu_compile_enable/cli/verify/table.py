@@ -1,0 +1,89 @@
+"""Runs one check on stock torch, with the plugin and on each route, and shows it as a row."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import textwrap
+from typing import Any, Callable
+
+import torch
+
+import xpu_compile_enable as xce
+
+from . import routes
+from .checks import Check
+from .judging import Finding, judge
+
+_NAME_WIDTH, _WIDTH = 32, 9
+LEGEND = """\
+Under torch.use_deterministic_algorithms(True). "ok": the same bits each time and, for an operator,
+the values and gradients of the CPU's kernel in float64. "via" is the route that the plugin took.
+On a GPU, "triton" and "torch" check each route by itself, in float32, float16 and bfloat16.
+"""
+HEADER = " " * _NAME_WIDTH + "".join(
+    f"{title:<{_WIDTH}}" for title in ("stock", "plugin", "via", *routes.ROUTES)
+)
+
+
+def row(check: Check, device: torch.device, show: Callable[..., None]) -> dict[str, Any]:
+    show(f"{check.name:<{_NAME_WIDTH}}", end="")
+    enable(device)
+    state, reason = next(patch[1:] for patch in xce.status() if patch.name == check.patch)
+    served: dict[str, Any] = {"route": None, "route_reason": None}
+    by_route: dict[str, dict[str, Finding]] = {}
+    if obstacle := check.obstacle(device):
+        stock = plugin = Finding("skipped", obstacle)
+    elif state == "disabled":
+        stock = plugin = Finding("skipped", f"{check.patch} is disabled: {reason}")
+    else:
+        xce.disable()
+        torch.use_deterministic_algorithms(False)
+        expected = check.reference() if check.reference else None
+        torch.use_deterministic_algorithms(True)
+        compute = functools.partial(check.compute, device)
+        if check.is_a_model and _stock_would_compile(device):
+            stock = Finding("skipped", "it would compile for minutes")
+        else:
+            stock = judge(compute, expected, check.runs)
+        enable(device)
+        with routes.watching(served if check.sample else {}):
+            plugin = judge(compute, expected, check.runs)
+        if check.sample and device.type != "cpu":
+            by_route = routes.findings(check.sample, device)
+
+    words = [stock.verdict, plugin.verdict, served["route"] or ""]
+    words += [routes.summary(by_route[route]) if by_route else "" for route in routes.ROUTES]
+    show("".join(f"{word:<{_WIDTH - 1}} " for word in words) + _remark(stock, plugin, by_route))
+    return {
+        "name": check.name,
+        "patch": check.patch,
+        "stock": stock._asdict(),
+        "plugin": plugin._asdict(),
+        **served,
+        "routes": {
+            route: {dtype: finding._asdict() for dtype, finding in by_dtype.items()}
+            for route, by_dtype in by_route.items()
+        },
+    }
+
+
+def enable(device: torch.device) -> None:
+    with contextlib.suppress(RuntimeError):  # the report lists a failed patch, and counts it
+        xce.enable(devices=device.type)
+
+
+def _stock_would_compile(device: torch.device) -> bool:
+    from torch._dynamo.utils import is_compile_supported
+
+    return device.type != "cpu" and is_compile_supported(device.type)
+
+
+def _remark(stock: Finding, plugin: Finding, by_route: dict[str, dict[str, Finding]]) -> str:
+    if plugin.verdict != "ok":
+        return plugin.detail
+    for route, by_dtype in by_route.items():
+        for dtype, finding in by_dtype.items():
+            if finding.is_a_failure:
+                return f'route "{route}" in {dtype}: {finding.detail}'
+    return textwrap.shorten(stock.detail and f"stock: {stock.detail}", 90, placeholder="...")

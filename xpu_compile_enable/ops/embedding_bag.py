@@ -1,0 +1,47 @@
+"""The backward of EmbeddingBag(mode="max")."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..primitives import scatter
+from ..runtime.memory import unfilled_anywhere
+from ..runtime.tensors import working_dtype
+from .rows import Call
+from .samples import Sample, integers, learned
+
+
+def max_backward(
+    call: Call,
+    grad: Tensor,
+    _indices: Tensor,
+    _bag_of_each: Tensor,
+    bag_size: Tensor,
+    winners: Tensor,
+    rows: int,
+    *_: Any,
+) -> Tensor:
+    working_dtype(grad)
+    if grad.dim() != 2 or winners.shape != grad.shape:
+        shapes = f"{list(grad.shape)} and {list(winners.shape)}"
+        raise RuntimeError(f"the gradient and the indices of the maxima do not fit: {shapes}")
+    if not grad.is_cuda:  # there, an empty bag names the row -1, which is left out
+        grad = grad.where(bag_size[: len(grad), None] > 0, 0)
+    result = unfilled_anywhere((rows, grad.shape[1]), grad.dtype, grad.device).zero_()
+    scatter.add(result[None], winners[None], grad[None], call.route)
+    return result
+
+
+def _sample(rows: int, width: int, *bags: int) -> Sample:
+    function = partial(F.embedding_bag, mode="max")
+    return Sample(
+        "embedding_bag max", function, lambda: (integers(rows, *bags), learned(rows, width))
+    )
+
+
+SAMPLES = (_sample(11, 6, 30, 4),)
+BENCHMARKS = (_sample(10**5, 64, 50000, 20),)

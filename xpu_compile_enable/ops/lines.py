@@ -1,0 +1,75 @@
+"""Puts the arguments of scatter and index_add in the form that the scatter primitive takes."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..runtime.memory import unfilled_anywhere
+
+
+class Lines(NamedTuple):
+    """Each is [outer, length, inner]."""
+
+    target: Tensor
+    index: Tensor
+    source: Tensor
+
+
+def fit_for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+    """Whether the arguments are valid, and none is empty or a scalar."""
+    if not (_fit(input, dim, index, source) and index.dim() == input.dim()):
+        return False
+    limits = list(input.shape)
+    limits[dim] = source.shape[dim]
+    return all(n <= a and n <= b for n, a, b in zip(index.shape, limits, source.shape))
+
+
+def fit_for_index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+    if not (_fit(input, dim, index, source) and index.dim() == 1):
+        return False
+    expected = list(input.shape)
+    expected[dim] = len(index)
+    return list(source.shape) == expected
+
+
+def _fit(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+    fits = -input.dim() <= dim < input.dim() == source.dim() and source.dtype == input.dtype
+    if not (fits and index.dtype in (torch.int64, torch.int32) and index.numel() and input.numel()):
+        return False
+    # Elsewhere, looking would make us wait for the device, which checks the index itself.
+    return not index.is_cpu or (0 <= int(index.min()) and int(index.max()) < input.shape[dim])
+
+
+def expanded(index: Tensor, dim: int, source: Tensor) -> Tensor:
+    """index_add's index, as scatter would have it."""
+    shape = [1] * source.dim()
+    shape[dim] = -1
+    return index.view(shape).expand_as(source)
+
+
+def starting_point(input: Tensor, in_place: bool, *others: Tensor) -> Tensor:
+    """A contiguous tensor with the input's values, which may be written."""
+    if in_place and input.is_contiguous():
+        memory = input.untyped_storage().data_ptr()
+        if all(other.untyped_storage().data_ptr() != memory for other in others):
+            return input
+    return unfilled_anywhere(input.shape, input.dtype, input.device).copy_(input)
+
+
+def reached(result: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The part of the result that the index can name: off `dim`, the index may be smaller."""
+    shape = list(index.shape)
+    shape[dim] = result.shape[dim]
+    return result if list(result.shape) == shape else result[tuple(map(slice, shape))]
+
+
+def as_lines(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Lines:
+    """`target` is contiguous, and all of it is reached."""
+    dim %= index.dim()
+    if source.shape != index.shape:
+        source = source[tuple(map(slice, index.shape))]
+    shape = index.shape[:dim].numel(), -1, index.shape[dim + 1 :].numel()
+    return Lines(target.view(shape), index.reshape(shape), source.reshape(shape))

@@ -1,1 +1,0 @@
-"""The route "torch": each primitive in plain tensor operations, with no compiler."""

@@ -1,0 +1,91 @@
+"""The backward of 3-D max and average pooling."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Callable
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from ..primitives import axes, maxima
+from ..runtime.tensors import looks_channels_last
+from .rows import Call
+from .samples import Sample, of_shape
+
+Sizes = Sequence[int]
+
+
+def _by_axis(
+    grad: Tensor, input: Tensor, ceil_mode: bool, size: Sizes, step: Sizes, *options: Sizes
+) -> list[tuple[int, int, int, int, int]] | None:
+    """Each axis's inputs, outputs, step, padding and span of a window. None if they do not fit."""
+    settings = [
+        list(sizes) * (3 if len(sizes) == 1 else 1) for sizes in (size, step or size, *options)
+    ]
+    if (
+        input.dim() not in (4, 5)
+        or grad.shape[:-3] != input.shape[:-3]
+        or grad.dtype != input.dtype
+    ):
+        return None
+    if any(len(setting) != 3 for setting in settings):
+        return None
+    found = []
+    for inputs, outputs, cells, stride, padding, gap in zip(
+        input.shape[-3:], grad.shape[-3:], *settings
+    ):
+        span = gap * (cells - 1) + 1
+        if min(cells, stride, gap) < 1 or not 0 <= 2 * padding <= span:
+            return None
+        last = (inputs + 2 * padding - span + (stride - 1) * ceil_mode) // stride
+        if outputs != last + (not ceil_mode or last * stride < inputs + padding):
+            return None
+        found.append((inputs, outputs, stride, padding, span))
+    return found
+
+
+def max_backward(
+    call: Call,
+    grad: Tensor,
+    input: Tensor,
+    size: Sizes,
+    step: Sizes,
+    padding: Sizes,
+    dilation: Sizes,
+    ceil_mode: bool,
+    indices: Tensor,
+) -> Tensor:
+    if not (found := _by_axis(grad, input, ceil_mode, size, step, padding, dilation)):
+        return NotImplemented
+    windows = [maxima.Windows(*axis) for axis in found]
+    channels_last = input.dim() == 5 and looks_channels_last(input)
+    return maxima.backward(grad, input, indices, windows, channels_last, call.route)
+
+
+def average_backward(
+    call: Call,
+    grad: Tensor,
+    input: Tensor,
+    size: Sizes,
+    step: Sizes,
+    padding: Sizes,
+    ceil_mode: bool,
+    counts_padding: bool,
+    divisor: int | None,
+) -> Tensor:
+    if divisor == 0 or not (found := _by_axis(grad, input, ceil_mode, size, step, padding, [1])):
+        return NotImplemented
+    divisors = (divisor, 1, 1) if divisor else (0, 0, 0)
+    by_axis = [axes.windows(*axis, share, counts_padding) for axis, share in zip(found, divisors)]
+    return axes.backward(grad, by_axis, False, call.route)
+
+
+def _pool(function: Callable[..., Tensor], *shape: int) -> Sample:
+    call = partial(function, kernel_size=3, stride=2, padding=1)
+    return Sample(function.__name__, call, of_shape(*shape))
+
+
+SAMPLES = tuple(_pool(function, 2, 3, 5, 6, 7) for function in (F.max_pool3d, F.avg_pool3d))
+BENCHMARKS = tuple(_pool(function, 2, 32, 96, 96, 96) for function in (F.max_pool3d, F.avg_pool3d))

@@ -1,0 +1,81 @@
+"""How an operator maps one axis of its input to that of its output."""
+
+from __future__ import annotations
+
+import enum
+from typing import NamedTuple
+
+
+class Rule(enum.IntEnum):
+    LINEAR = 0
+    CUBIC = 1
+    ANTIALIASED_LINEAR = 2
+    ANTIALIASED_CUBIC = 3
+    ADAPTIVE_MEAN = 4
+    WINDOW_MEAN = 5
+    REFLECT = 6
+    REPLICATE = 7
+
+
+class Axis(NamedTuple):
+    """Output `o` lies at `origin + o * step` in the input, or for a window, starts there.
+
+    For resizing, those two and `radius` count in units of 2**-bits pixels. Integers give a weight
+    all its digits at any size, which float32 would not, and Arc GPUs have no float64.
+    """
+
+    rule: Rule
+    inputs: int
+    outputs: int
+    origin: int = 0
+    step: int = 1
+    radius: int = 0  # of the filter; or a window's size
+    bits: int = 0
+    divisor: int = 0  # of a window. With 0, it is the number of its pixels
+    counts_padding: bool = False  # among those
+
+    @property
+    def most_readers(self) -> int:
+        """How many outputs can read one pixel."""
+        if self.rule == Rule.ADAPTIVE_MEAN:
+            return -(-self.outputs // self.inputs) + 1
+        if self.rule == Rule.WINDOW_MEAN:
+            return -(-self.radius // self.step)
+        if self.rule in (Rule.REFLECT, Rule.REPLICATE):
+            return 1  # but for a few pixels at the edges
+        # Outputs past either end read the pixel there.
+        at_the_start = -((self.origin - self.radius) // self.step)
+        before_the_last = (
+            ((self.inputs - 1) << self.bits) - self.radius - self.origin
+        ) // self.step
+        inside = -(-2 * self.radius // self.step)
+        return min(max(inside, at_the_start, self.outputs - before_the_last - 1), self.outputs)
+
+
+def resizing(rule: Rule, inputs: int, outputs: int, step: float, align_corners: bool) -> Axis:
+    """`step` is the distance between neighbouring outputs, in input pixels."""
+    radius = 1.0 if rule in (Rule.LINEAR, Rule.ANTIALIASED_LINEAR) else 2.0
+    if rule in (Rule.ANTIALIASED_LINEAR, Rule.ANTIALIASED_CUBIC):
+        radius, align_corners = radius * max(step, 1), False  # stock takes only the step from it
+    bits = 60 - int(inputs + (outputs + 4) * step + 4).bit_length()
+    if bits < 16:
+        raise RuntimeError(f"cannot resize {inputs} pixels to {outputs} in steps of {step:g}")
+    unit = 1 << bits
+    origin = 0 if align_corners else round((step - 1) / 2 * unit)
+    return Axis(rule, inputs, outputs, origin, max(round(step * unit), 1), int(radius * unit), bits)
+
+
+def windows(
+    inputs: int,
+    outputs: int,
+    step: int,
+    padding: int,
+    size: int,
+    divisor: int,
+    counts_padding: bool,
+) -> Axis:
+    return Axis(Rule.WINDOW_MEAN, inputs, outputs, -padding, step, size, 0, divisor, counts_padding)
+
+
+def padding(rule: Rule, inputs: int, before: int, after: int) -> Axis:
+    return Axis(rule, inputs, inputs + before + after, origin=-before)

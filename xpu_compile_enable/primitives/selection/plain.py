@@ -1,0 +1,20 @@
+"""Selection by a stable sort."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from .rules import Rule
+
+
+def select(lines: Tensor, rule: Rule, rank: int) -> tuple[Tensor, Tensor]:
+    order, length = lines.sort(dim=1, stable=True).indices, lines.shape[1]
+    numbers = length - lines.isnan().sum(1, keepdim=True)
+    if rule == Rule.RANK:
+        place = numbers.fill_(rank)
+    elif rule == Rule.MEDIAN:
+        place = numbers.where(numbers < length, (length - 1) // 2)
+    else:
+        place = (numbers - 1).clamp_(min=0) // 2
+    indices = order.gather(1, place)
+    return lines.gather(1, indices)[:, 0].contiguous(), indices[:, 0].contiguous()

@@ -1,0 +1,14 @@
+"""Which of a line's values is wanted. NaN sorts last."""
+
+import enum
+
+
+class Rule(enum.IntEnum):
+    RANK = 0  # the one with a given number of others before it
+    MEDIAN = 1  # the lower middle one, or the first NaN
+    MEDIAN_OF_NUMBERS = 2  # the lower middle one of those that are not NaN
+
+
+def block_for(length: int) -> int:
+    """How many values of a line the kernel takes at once. Shorter lines share a program."""
+    return 16 if length <= 32 else 128 if length <= 512 else 1024

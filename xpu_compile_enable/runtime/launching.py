@@ -1,0 +1,71 @@
+"""Launches kernels with little work on the host, which would otherwise outlast the small ones."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any, Callable
+
+import triton
+from torch import Tensor
+
+from .errors import building
+from .tuning import INTEL_LANES, channel_class
+
+
+class Kernel:
+    """`triton.jit` for a kernel whose parameters are tensors, then numbers, then constants.
+
+    Of the numbers, Triton may specialise only on one called `channels`. So a new box count or map
+    size causes no compile, and a few comparisons here tell which compiled kernel a call needs.
+    """
+
+    def __init__(self, function: Callable[..., None]) -> None:
+        types = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
+        self._constants = [name for name in types if types[name] == "tl.constexpr"]
+        self._tensors = list(types.values()).count("tl.tensor")
+        numbers = list(types)[self._tensors : len(types) - len(self._constants)]
+        self._channels = list(types).index("channels") if "channels" in numbers else None
+        self.jit = triton.jit(function, do_not_specialize=[n for n in numbers if n != "channels"])
+        self.compiled: dict[tuple[Any, ...], tuple[Any, list[Any]]] = {}
+
+    def __call__(self, grid: tuple[int, int], *args: Any, **options: Any) -> None:
+        tensors: tuple[Tensor, ...] = args[: self._tensors]
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        key = (
+            tensors[0].get_device(),
+            self._channels and channel_class(args[self._channels]),
+            *[tensor.dtype for tensor in tensors],
+            *[address % 16 for address in addresses],
+            *options.values(),
+        )
+        if key in self.compiled:
+            compiled, constants = self.compiled[key]
+            # Addresses save time, but Intel's exceed what some of its launchers take as a number.
+            pointers = tensors if tensors[0].is_xpu else addresses
+            compiled[(*grid, 1)](*pointers, *args[self._tensors :], *constants)
+            return
+        options.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left out
+        with building():
+            compiled = self.jit[grid](
+                *args, **options, **(intel_options() if tensors[0].is_xpu else {})
+            )
+        if _takes_every_argument(compiled):
+            self.compiled[key] = compiled, [options[name] for name in self._constants]
+
+
+@functools.cache
+def intel_options() -> dict[str, int]:
+    """The width of a warp, under the name that this version of Intel's Triton has for it."""
+    try:
+        backend = triton.backends.backends["intel"].compiler
+        known = backend.parse_options.__globals__["XPUOptions"].__dataclass_fields__
+    except (AttributeError, KeyError):
+        return {}
+    return {name: INTEL_LANES for name in ("warp_size", "threads_per_warp") if name in known}
+
+
+def _takes_every_argument(compiled: Any) -> bool:
+    """True from Triton 3.3. Older ones, and the interpreter, are launched the usual way."""
+    signature = getattr(getattr(compiled, "src", None), "signature", {})
+    return "constexpr" in signature.values()

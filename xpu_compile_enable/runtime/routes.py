@@ -1,0 +1,145 @@
+"""Chooses between a primitive's two forms: Triton kernels, and plain tensor operations.
+
+The two differ in the last bits. So the choice is settled before a variant's first result, and an
+error after that is raised.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Hashable
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from .._core.log import warn_once
+from .._core.versions import minor_of
+from . import choices, self_check
+from .choices import Choice
+from .errors import CannotBuild, building
+
+Function = Callable[..., Any]
+
+SIMULATED = "the simulated XPU cannot run Triton, which is expected"
+_ADVICE = 'route="auto" or "torch" needs no Triton'
+_ASKED_FOR = {route: Choice(route, "the settings ask for it") for route in ("triton", "torch")}
+_NO_GPU = Choice("torch", "Triton compiles for GPUs only")
+_BUILDS = Choice("triton", "its kernels build")
+_CHECKED = Choice("triton", "its kernels build, and pass their self-check")
+
+
+class Primitive:
+    def __init__(
+        self,
+        name: str,
+        plain: Function,
+        triton: Callable[[], Function],  # imports the Triton form
+        variant: Callable[..., tuple[Hashable, ...]],  # all in the arguments that picks a kernel
+        example: Callable[..., tuple[Any, ...]],  # small CPU arguments, of a variant
+    ) -> None:
+        self.name, self.plain, self.variant, self.example = name, plain, variant, example
+        self._import_triton = triton
+
+    @functools.cached_property
+    def triton(self) -> Function:
+        with building():
+            return self._import_triton()
+
+    def __call__(self, route: str, *args: Any) -> Any:
+        """The first argument is a tensor, on the device of all the others."""
+        if route == "triton":
+            return self._forced(*args)
+        return self._take(self._choose(route, *args), *args)
+
+    def has_triton(self, route: str, *args: Any) -> bool:
+        """Whether Triton will serve this call, for callers that have something better than plain."""
+        return route == "triton" or self._choose(route, *args).route == "triton"
+
+    def _choose(self, route: str, *args: Any) -> Choice:
+        device = args[0].device
+        if route == "torch":
+            return _ASKED_FOR["torch"]
+        if device.type == "cpu" or _interpreting():
+            return _NO_GPU
+        key = (self.name, device, self.variant(*args))
+        return choices.settled.get(key) or self._settle(key)
+
+    def _take(self, choice: Choice, *args: Any) -> Any:
+        choices.taken.add(choice)
+        return self._launch(*args) if choice.route == "triton" else self.plain(*args)
+
+    def _launch(self, first: Tensor, *args: Any) -> Any:
+        index, backend = first.get_device(), torch.cuda if first.is_cuda else torch.xpu
+        if first.is_cpu or backend.current_device() == index:
+            return self.triton(first, *args)
+        with backend.device(index):  # Triton launches on the current device, wherever tensors are
+            return self.triton(first, *args)
+
+    def _forced(self, first: Tensor, *args: Any) -> Any:
+        if first.is_cpu and not _interpreting():
+            raise RuntimeError(
+                f'route="triton" runs on the CPU only with TRITON_INTERPRET=1; {_ADVICE}'
+            )
+        try:
+            return self._take(_ASKED_FOR["triton"], first, *args)
+        except CannotBuild as error:
+            message = f'route="triton" failed on {first.device}: {error}; {_ADVICE}'
+            raise CannotBuild(message) from error.__cause__
+
+    def _settle(self, key: Any) -> Choice:
+        _, device, variant = key
+        if _is_capturing(device):  # nothing may be copied or read now. A later call settles it
+            return _BUILDS
+        try:
+            choice = self._try(device, variant)
+        except CannotBuild as error:
+            choice = Choice("torch", SIMULATED if _is_simulated(device) else str(error))
+        choice = choices.settled.setdefault(key, choice)
+        if choice.route == "torch":
+            warning = (
+                f'on {device}, the slower route "torch" stands in for Triton ({choice.reason})'
+            )
+            choices.fallbacks[warning] = None
+            warn_once(warning, topic="Triton")
+        return choice
+
+    def _try(self, device: torch.device, variant: tuple[Hashable, ...]) -> Choice:
+        if device.type == "xpu" and (fault := _known_fault_of_intels_triton(device)):
+            return Choice("torch", fault)
+        with torch.device("cpu"):
+            example = self.example(*variant)
+        if device.type != "xpu":  # reading a result would make the caller wait for the device
+            self._launch(*self_check.copied(example, device))
+            return _BUILDS
+        if self_check.passes(self._launch, self.plain, example, device):
+            return _CHECKED
+        return Choice("torch", f"{self.name} disagrees with the plain route")
+
+
+def _interpreting() -> bool:
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def _is_simulated(device: torch.device) -> bool:
+    return device.type == "xpu" and torch.xpu.get_device_name(device) == "Simulated XPU"
+
+
+def _is_capturing(device: torch.device) -> bool:
+    asks = getattr(getattr(torch, device.type), "is_current_stream_capturing", None)
+    return bool(asks and asks())
+
+
+def _known_fault_of_intels_triton(device: torch.device) -> str | None:
+    with building():
+        import triton.backends
+
+    minor = minor_of(triton.__version__)
+    if "intel" not in triton.backends.backends:
+        return None  # it will not build, and say why
+    if minor < (3, 3):
+        return f"Intel's Triton {triton.__version__} miscompiles some kernels; torch 2.7 has 3.3"
+    if minor < (3, 4) and device.index:
+        return f"Intel's Triton {triton.__version__} serves only the first GPU; torch 2.8 has 3.4"
+    return None

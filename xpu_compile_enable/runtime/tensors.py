@@ -1,0 +1,52 @@
+"""Precision, layout and slicing, as every operator needs them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from .._core import torch_private
+
+FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+_CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
+
+
+def working_dtype(tensor: Tensor) -> torch.dtype:
+    """The type of coordinates and sums: float32, unless the tensor has more."""
+    if tensor.dtype not in FLOATS:
+        raise NotImplementedError(  # as the stock kernels do; it is a RuntimeError
+            f"expected float16, bfloat16, float32 or float64, not {tensor.dtype}"
+        )
+    return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def is_channels_last(maps: Tensor) -> bool:
+    """Whether its memory has no gaps, and the channels of a pixel side by side."""
+    if maps.is_contiguous() or maps.dim() not in _CHANNELS_LAST:
+        return False
+    return maps.is_contiguous(memory_format=_CHANNELS_LAST[maps.dim()])
+
+
+def looks_channels_last(maps: Tensor) -> bool:
+    """torch's looser test, by which stock kernels lay out results. Compiled graphs rely on it."""
+    if maps.is_contiguous():
+        return False
+    return torch_private.suggest_memory_format(maps) != torch.contiguous_format
+
+
+def laid_out(maps: Tensor, channels_last: bool) -> Tensor:
+    if channels_last:
+        return maps.contiguous(memory_format=_CHANNELS_LAST[maps.dim()])
+    return maps.contiguous()
+
+
+def dense(maps: Tensor) -> tuple[Tensor, bool]:
+    """[batch, channels, ...] without gaps, and whether its channels come last in memory."""
+    return (maps, True) if is_channels_last(maps) else (maps.contiguous(), False)
+
+
+def slices(length: int, step: int) -> Iterator[slice]:
+    step = max(step, 1)
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
