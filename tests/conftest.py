@@ -36,7 +36,12 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if config.getoption("--device") == "cpu":
+    if config.getoption("--intel"):
+        from support import intel_cpu
+
+        config.option.device = "xpu"
+        intel_cpu.install()
+    elif config.getoption("--device") == "cpu":
         from xpu_compile_enable.testing import simulate_xpu
 
         os.environ["TRITON_INTERPRET"] = "1"
@@ -59,7 +64,7 @@ def device(request):
 @pytest.fixture
 def xpu(request):
     """The simulated XPU."""
-    if request.config.getoption("--device") != "cpu":
+    if request.config.getoption("--device") != "cpu" and not request.config.getoption("--intel"):
         pytest.skip("the simulated XPU cannot load beside a real GPU")
     return torch.device("xpu")
 

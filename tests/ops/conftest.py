@@ -50,7 +50,11 @@ def _sorts_are_stable_only_if_asked(monkeypatch):
 
 
 @pytest.fixture
-def launched():
-    import types
+def launched(request):
+    """With --intel, the names of the kernels that this test has launched. Otherwise None."""
+    if not request.config.getoption("--intel"):
+        return None
+    from support import intel_cpu
 
-    return types.SimpleNamespace(check=lambda *a: None)
+    intel_cpu.install().launched.clear()
+    return intel_cpu.install().launched

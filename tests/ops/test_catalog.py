@@ -16,6 +16,9 @@ from xpu_compile_enable.ops.catalog import FAMILIES
 from xpu_compile_enable.testing import _intel
 
 ALERT = "does not have a deterministic implementation"
+# The samples that are a few tensor operations on both routes.
+NO_KERNEL = ("cross_entropy", "nll_loss", "topk", "cumsum", "histc", "histogram", "scatter_reduce",
+             "scatter of integers")  # fmt: skip
 # Their samples also run stock kernels in half precision, whose own rounding adds up.
 SEVERAL_ROUNDINGS = ("nll_loss", "scatter_reduce")
 
@@ -45,7 +48,8 @@ def test_ours_is_right_and_repeats(ours_on_a_gpu, family, sample, dtype, launche
     if dtype.itemsize > 2 or family.name not in SEVERAL_ROUNDINGS:
         for actual, right in list(zip(first, expected))[start:]:
             assert_close(actual, right)
-    launched.check(ours, family, dtype)
+    if launched is not None and ours.route == "triton":
+        assert launched or sample.name in NO_KERNEL or dtype == torch.float64
 
 
 @every_sample
@@ -67,7 +71,7 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
         call = find_operator(form.name)
 
         def bits(call=call, args=args, kwargs=kwargs):
-            moved = tree_map_only(torch.Tensor, lambda tensor: tensor.to(xpu), args)
+            moved, kwargs = tree_map_only(torch.Tensor, lambda t: t.to(xpu), (args, kwargs))
             results = [part for part in tree_leaves(call(*moved, **kwargs)) if part is not None]
             return tuple(part.cpu().numpy().tobytes() for part in results)
 
@@ -95,7 +99,7 @@ def test_every_operator_has_a_sample(family):
     reached = {
         row.name for sample in family.module.SAMPLES for row, *_ in stock_calls(family, sample)
     }
-    only_elsewhere = {"aten::cudnn_grid_sampler_backward", "aten::_ctc_loss_backward"}
+    only_elsewhere = {"aten::cudnn_grid_sampler_backward"}
     for row in family.operators:
         is_a_form = any(argument.is_out for argument in schema_of(row.name).arguments)
         assert row.name in reached | only_elsewhere or is_a_form

@@ -6,7 +6,7 @@ import warnings
 
 import pytest
 import torch
-from support.catalog import Calls, every_family
+from support.catalog import every_family, watching
 from support.comparing import assert_close, determinism, noise, recording
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -55,45 +55,40 @@ def both_passes(op, sample, device):
 
 @every_family
 def test_samples(ours_on_a_gpu, family, op_db):
-    ours, served, reached = ours_on_a_gpu, set(), set()
-    xce.enable(devices=ours.device, route=ours.route)
-    for op in entries_of(family, op_db):
-        samples = op.sample_inputs("cpu", torch.float64, requires_grad=op.supports_autograd)
-        for sample in itertools.islice(samples, SAMPLES_OF_AN_ENTRY):
+    ours, cases, due = ours_on_a_gpu, [], set()
+    with watching(family) as calls:
+        for op in entries_of(family, op_db):
             if "histogram" in op.name and ours.device == "cuda":
                 continue
-            with Calls(family) as seen:
+            samples = op.sample_inputs("cpu", torch.float64, requires_grad=op.supports_autograd)
+            for sample in itertools.islice(samples, SAMPLES_OF_AN_ENTRY):
+                calls.clear()
                 expected = both_passes(op, sample, "cpu")
-            if not (rows := {row for row, *_ in seen.calls if row.devices([ours.device])}):
-                continue
-            with determinism():
-                with recording() as found:
-                    actual = both_passes(op, sample, ours.device)
-            for result, right in zip(actual, expected):
+                if rows := [row for row, *_ in calls if row.devices([ours.device])]:
+                    cases.append((op, sample, expected))
+                    due |= {row.name for row in rows if not (row.only_if or row.for_speed)}
+    if not cases:
+        pytest.skip("the stock kernels serve here")
+    xce.enable(devices=ours.device, route=ours.route)
+    with determinism(), recording() as served:
+        for op, sample, expected in cases:
+            for result, right in zip(both_passes(op, sample, ours.device), expected):
                 assert result.dtype == right.dtype, sample
                 assert_close(result, right)
-            served |= found
-            reached |= {row.name for row in rows if not (row.only_if or row.for_speed)}
-    if (
-        "aten::_ctc_loss_backward" in served
-    ):  # under a dispatch mode, torch takes the other overload
-        reached -= {"aten::_ctc_loss_backward.Tensor", "aten::_ctc_loss.Tensor"}
-    assert reached <= served
-    assert served or not any(
-        row.devices([ours.device]) and not row.only_if and not row.for_speed
-        for row in family.operators
-    )
+    assert due <= served
+    assert served or family.name in ("scatter", "topk")  # which take only some calls
 
 
 @every_family
 def test_error_inputs_raise_the_stock_type(family, op_db):
     """On the CPU, where the stock kernels raise at once for an index too."""
+    xce.enable(devices="cpu")
     for op in entries_of(family, op_db):
         for bad in op.error_inputs("cpu") if op.error_inputs_func else ():
             sample = bad.sample_input
             with pytest.raises(bad.error_type) as raised, warnings.catch_warnings():
                 warnings.simplefilter("ignore")
-                with xce.enabled(devices="cpu"), determinism():
+                with determinism():
                     op(sample.input, *sample.args, **sample.kwargs)
             assert ALERT not in str(raised.value)
 

@@ -1,11 +1,15 @@
 """The catalog's rows and samples, as parameters for the tests that hold for every operator."""
 
+import contextlib
 import functools
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
+import xpu_compile_enable as xce
+from xpu_compile_enable._core.torch_private import find_operator, register_kernel
+from xpu_compile_enable._core.undo import Undo
 from xpu_compile_enable._engine.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES
 
@@ -16,27 +20,38 @@ every_sample = pytest.mark.parametrize(
 every_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: family.name)
 
 
-class Calls(TorchDispatchMode):
-    """Records the calls of a family's operators, as (row, form, args, kwargs)."""
+@contextlib.contextmanager
+def watching(family):
+    """Turns the plugin off, and lists each call of the family as (row, form, args, kwargs).
 
-    def __init__(self, family):
-        super().__init__()
-        self.forms = {f.name: (row, f) for row in family.operators for f in forms_of(row.name)}
-        self.calls = []
+    A dispatch mode would miss those that another kernel makes.
+    """
+    calls, inside, key = [], [], torch._C.DispatchKey.BackendSelect
 
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        if operator.name() in self.forms:
-            copies = [a.detach().clone() if torch.is_tensor(a) else a for a in args]
-            self.calls.append((*self.forms[operator.name()], tuple(copies), kwargs or {}))
-        return operator(*args, **(kwargs or {}))
+    def watch(row, form, keyset, *args, **kwargs):
+        if not inside:
+            calls.append((row, form, *tree_map_only(torch.Tensor, torch.clone, (args, kwargs))))
+        inside.append(row)
+        try:
+            return find_operator(form.name).redispatch(keyset.remove(key), *args, **kwargs)
+        finally:
+            inside.pop()
+
+    xce.disable()
+    with Undo() as undo:
+        for row in family.operators:
+            for form in forms_of(row.name):
+                watcher = functools.partial(watch, row, form)
+                register_kernel(undo, form.name, "BackendSelect", watcher, with_keyset=True)
+        yield calls
 
 
 @functools.cache
 def stock_calls(family, sample):
     """What the sample asks of the family, seen on stock torch: so not from what our code did."""
-    with Calls(family) as seen:
+    with watching(family) as calls:
         sample.run("cpu")
-    return seen.calls
+    return calls
 
 
 def due(family, sample, device, route):
@@ -49,8 +64,6 @@ def due(family, sample, device, route):
         wanted = row.runs_on_the_cpu(device) or not row.only_if or row.only_if(inputs)
         if row.devices([device]) and wanted and (route == "triton" or not row.for_speed):
             names.add(row.name.partition("::")[2])
-    if sample.name == "ctc_loss":  # under a dispatch mode, torch takes the other overload
-        names = {"_ctc_loss_backward"}
     if (sample.name, device) == ("grid_sample aligned", "cuda"):
         names = {"cudnn_grid_sampler_backward"}
     if not names:

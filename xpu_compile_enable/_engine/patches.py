@@ -22,12 +22,12 @@ from ..runtime import choices
 
 def _patch_of(family: Family) -> Patch:
     def probe(module: ModuleType, settings: Settings) -> None:
-        from .._core.torch_private import find_operator
+        from .._core.torch_private import require_operator
 
         if not any(row.devices(settings.devices) for row in family.operators):
             raise NotNeeded("upstream's kernels are deterministic on the selected devices")
         for row in family.operators:
-            find_operator(row.name)
+            require_operator(row.name)
 
     def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
         if family.also:

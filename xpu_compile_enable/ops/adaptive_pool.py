@@ -30,7 +30,7 @@ def _average_backward(rank: int, call: Call, grad: Tensor, input: Tensor) -> Ten
 
 def _max_backward(rank: int, call: Call, grad: Tensor, input: Tensor, indices: Tensor) -> Tensor:
     by_axis = [maxima.Windows(*sides) for sides in _sides(rank, grad, input)]
-    channels_last = (rank == 2 or input.is_cpu) and looks_channels_last(input)
+    channels_last = rank == 2 and looks_channels_last(input)
     return maxima.backward(grad, input, indices, by_axis, channels_last, call.route)
 
 

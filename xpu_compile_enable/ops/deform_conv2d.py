@@ -41,7 +41,9 @@ def forward(call: Call, *args: Any) -> Tensor:
     """A NaN offset makes its output pixel NaN."""
     options = _Options(*args[5:])
     if min(options[:2] + options[4:8]) < 1 or min(options[2:4]) < 0:  # the stock kernel may crash
-        raise RuntimeError(f"a stride, dilation, padding or count of groups is too small: {options}")
+        raise RuntimeError(
+            f"a stride, dilation, padding or count of groups is too small: {options}"
+        )
     if not _fit_together(args[:5], options):
         return NotImplemented
     input, weight, offset, mask, bias = (tensor.to(working_dtype(args[0])) for tensor in args[:5])

@@ -45,8 +45,8 @@ def _backward(
         copied = unchanged or (each_alone and inputs == outputs)
         step = 1 if copied else _step(inputs, outputs, align_corners, scale)
         by_axis.append(axes.resizing(rule, inputs, outputs, step, align_corners))
-    # Of the stock kernels, only the bilinear one follows its gradient's layout.
-    channels_last = rule == Rule.LINEAR and len(sides) == 2 and looks_channels_last(grad)
+    # Of the stock kernels, only the linear ones follow their gradient's layout.
+    channels_last = rule in (Rule.LINEAR, Rule.ANTIALIASED_LINEAR) and looks_channels_last(grad)
     return axes.backward(grad, by_axis, channels_last, call.route)
 
 

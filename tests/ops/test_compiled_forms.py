@@ -1,0 +1,130 @@
+"""What the compiler made of every kernel. With --intel, also what ocloc makes of that."""
+
+import functools
+import gc
+import importlib
+import pkgutil
+import re
+import subprocess
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import torch
+from support.catalog import SAMPLES
+from support.comparing import determinism, recording
+
+import xpu_compile_enable as xce
+from xpu_compile_enable import primitives
+from xpu_compile_enable.runtime import choices
+
+pytestmark = pytest.mark.kernels
+FAMILIES = ("pvc", "dg2")  # Data Center GPU Max, and Arc A-series
+FLOAT_ATOMIC = re.compile(r"tt\.atomic_\w+.*ptr<b?f\d+")
+
+
+@pytest.fixture(scope="module")
+def kernels(device):
+    """Every kernel by name, after each sample has run on route "auto", with its self-checks."""
+    if device == "cpu":
+        pytest.skip("needs --intel, or --device cuda or xpu")
+    from xpu_compile_enable.runtime.launching import Kernel
+
+    for module in pkgutil.walk_packages(primitives.__path__, f"{primitives.__name__}."):
+        importlib.import_module(module.name)
+    with xce.enabled(devices=device), determinism():
+        for _, sample in SAMPLES:
+            if sample.without != device:
+                sample.run(device)
+    return {k.jit.__name__: k for k in gc.get_objects() if type(k) is Kernel}
+
+
+def compiled_forms(kernel):
+    return [compiled for compiled, _ in kernel.compiled.values()]
+
+
+def test_every_kernel_ran_and_passed_its_self_check(kernels):
+    assert [name for name, kernel in kernels.items() if not kernel.compiled] == []
+    assert {choice.route for choice in choices.settled.values()} == {"triton"}
+
+
+def test_no_kernel_has_a_floating_point_atomic(kernels):
+    sources = [form.asm["ttir"] for kernel in kernels.values() for form in compiled_forms(kernel)]
+    assert any("tt.atomic_rmw" in source for source in sources)  # the integer ones
+    assert [found for source in sources for found in FLOAT_ATOMIC.findall(source)] == []
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_the_self_check_builds_the_very_kernels_that_a_call_then_needs(
+    kernels, device, monkeypatch, dtype
+):
+    """So none runs unchecked. Those calls then also take the launcher's fast path."""
+    from xpu_compile_enable.runtime.launching import Kernel
+    from xpu_compile_enable.runtime.routes import Primitive
+
+    launch, settle, checked, used = Kernel.__call__, Primitive._settle, set(), set()
+    into = [used]
+
+    def launching(kernel, grid, *args, **options):
+        into[-1].add(
+            (kernel.jit.__name__, *[a.dtype for a in args if torch.is_tensor(a)], *options.items())
+        )
+        launch(kernel, grid, *args, **options)
+
+    def settling(primitive, key):
+        into.append(checked)
+        return settle(primitive, key), into.pop()
+
+    monkeypatch.setattr(Kernel, "__call__", launching)
+    monkeypatch.setattr(Primitive, "_settle", lambda *args: settling(*args)[0])
+    monkeypatch.setattr(choices, "settled", {})
+    with xce.enabled(devices=device), determinism(), recording() as served:
+        for _, sample in SAMPLES:
+            if sample.without != device:
+                try:
+                    sample.run(device, dtype)
+                except RuntimeError as error:
+                    assert "not implemented for" in str(error)
+    assert served and used - checked == set()
+    assert {choice.route for choice in choices.settled.values()} == {"triton"}
+
+
+def build(spirv, family):
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "kernel.spv").write_bytes(spirv)
+        command = ["ocloc", "compile", "-spirv_input", "-file", "kernel.spv", "-device", family]
+        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
+@pytest.fixture
+def intel(request):
+    if not request.config.getoption("--intel"):
+        pytest.skip("needs --intel")
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_no_kernel_spills_registers_on_intel_gpus(intel, kernels, family):
+    """Each form that has run in this process, but those in float64, which Arc lacks."""
+    forms = {
+        form.hash: form
+        for kernel in kernels.values()
+        for form in compiled_forms(kernel)
+        if "f64" not in form.asm["ttir"]
+    }.values()
+    with ThreadPoolExecutor(2) as pool:
+        logs = pool.map(
+            functools.partial(build, family=family), [form.asm["spv"] for form in forms]
+        )
+    assert [(f.name, f.src.constants) for f, log in zip(forms, logs) if "spill" in log] == []
+
+
+def test_a_block_that_is_too_large_is_seen_to_spill(intel, kernels):
+    from xpu_compile_enable.runtime.launching import intel_options
+
+    keys = torch.zeros(2, dtype=torch.int32, device="xpu")
+    options = {"LISTS": 1024, "num_warps": 1, **intel_options()}
+    form = kernels["_find_starts"].jit[1,](keys, keys.clone(), 2, 1, 2, **options)
+    assert "spill" in build(form.asm["spv"], "dg2")
