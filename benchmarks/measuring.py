@@ -1,85 +1,84 @@
-"""What the operator benchmarks share: modes, timing, peak memory and tables."""
+"""What the benchmarks share: modes, timing, peak memory, and the files of results."""
 
 from __future__ import annotations
 
 import argparse
-import contextlib
+import collections
+import importlib.metadata
+import json
 import os
-import statistics
-import timeit
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Callable, NamedTuple
+import time
+from pathlib import Path
+from typing import Any, Callable
 
 import torch
-from torch import Tensor
 
 import xpu_compile_enable as xce
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
-
-class Problem(NamedTuple):
-    forward: Callable[[], Tensor]
-    leaves: Sequence[Tensor]
-
-
-class Cost(NamedTuple):
-    backward_ms: float
-    both_ms: float
-    peak_mib: float  # beyond the arguments and the incoming gradient; NaN on the CPU
-
-
-def parser_for(description: str | None, cases: Iterable[str]) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--device", required=True, choices=["xpu", "cuda", "cpu"])
-    parser.add_argument("--cases", nargs="+", choices=list(cases), default=list(cases))
-    return parser
+# Each has the plugin's route, whether determinism is on, and whether new tensors are filled with NaN.
+MODES = {
+    "stock": (None, False, True),
+    "ours": ("auto", True, True),
+    "ours, no fill": ("auto", True, False),
+    "route torch": ("torch", True, True),
+    "torch deterministic": (None, True, True),
+}
+_CALLS, _SECONDS = 40, 0.06  # of one measurement, whichever ends first
 
 
-@contextlib.contextmanager
-def mode(route: str | None, device: str) -> Iterator[None]:
-    """Determinism with the plugin on this route. None is stock torch, without either."""
+def set_mode(mode: str, device: str) -> None:
+    route, deterministic, fill = MODES[mode]
     if route:
         xce.enable(devices=device, route=route)
     else:
         xce.disable()
-    torch.use_deterministic_algorithms(bool(route))
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
+    torch.use_deterministic_algorithms(deterministic)
+    torch.utils.deterministic.fill_uninitialized_memory = fill
 
 
-def median_ms(function: Callable[[], object], device: str) -> float:
+def parser_for(description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", required=True, choices=["xpu", "cuda", "cpu"])
+    parser.add_argument("--json", type=Path, help="write the results here, for docs/generate.py")
+    return parser
+
+
+def wall_ms(function: Callable[[], object], device: str) -> float:
+    """The mean of calls in a row, up to the moment when the device has finished them."""
+
+    def seconds(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            function()
+        getattr(torch, device).synchronize()
+        return (time.perf_counter() - start) / calls
+
+    seconds(2)
+    return 1000 * seconds(max(min(_CALLS, int(_SECONDS / seconds(1))), 2))
+
+
+def kernel_ms(function: Callable[[], object], device: str, calls: int = 3) -> dict[str, float]:
+    """The time that each kernel keeps the device busy in one call."""
     if device == "cpu":
-        return 1000 * statistics.median(timeit.repeat(function, number=1, repeat=3))
-    from triton.testing import do_bench
-
-    return do_bench(function, return_mode="median")
-
-
-def cost_of(problem: Problem, route: str | None, device: str) -> Cost:
-    # A training step hands its backward to autograd's thread once, not once for each operator.
-    with mode(route, device), torch.autograd.set_multithreading_enabled(False):
-        output = problem.forward()
-        incoming = torch.randn_like(output)
-
-        def both_passes() -> object:
-            output = problem.forward()
-            return output, torch.autograd.grad(output, problem.leaves, incoming)
-
-        def backward(output: Tensor = output) -> object:
-            return torch.autograd.grad(output, problem.leaves, incoming, retain_graph=True)
-
-        # A compiled backward gives its buffers away, so it cannot be repeated.
-        backward_ms = float("nan") if route == "torchvision" else median_ms(backward, device)
-        del output, backward
-        return Cost(backward_ms, median_ms(both_passes, device), _peak_mib(both_passes, device))
+        return {}
+    activity = getattr(torch.profiler.ProfilerActivity, device.upper())
+    with torch.profiler.profile(activities=[activity]) as profile:
+        for _ in range(calls):
+            function()
+        getattr(torch, device).synchronize()
+    times: dict[str, float] = collections.defaultdict(float)
+    for event in profile.events():
+        if event.device_type != torch.autograd.DeviceType.CPU:
+            times[event.name] += event.device_time / calls / 1000
+    return times
 
 
-def _peak_mib(function: Callable[[], object], device: str) -> float:
+def peak_mib(function: Callable[[], object], device: str) -> float:
+    """Beyond what is allocated already."""
     if device == "cpu":
-        return float("nan")
+        return 0
     gpu = getattr(torch, device)
     gpu.reset_peak_memory_stats()
     before = gpu.memory_allocated()
@@ -87,19 +86,12 @@ def _peak_mib(function: Callable[[], object], device: str) -> float:
     return (gpu.max_memory_allocated() - before) / 2**20
 
 
-def random_boxes(count: int, sides: tuple[int, int], image: tuple[float, float]) -> Tensor:
-    """Boxes that lie uniformly inside two images of this width and height, half in each."""
-    size = sides[0] + torch.rand(count, 2) * (sides[1] - sides[0])
-    corner = torch.rand(count, 2) * (torch.tensor(image) - size)
-    return torch.cat([torch.arange(count)[:, None] * 2 // count, corner, corner + size], dim=1)
-
-
-def print_header(device: str, *columns: str) -> None:
-    name = "CPU" if device == "cpu" else getattr(torch, device).get_device_name()
-    print(f"\n{name}, torch {torch.__version__}\n")
-    print_row(*columns)
-    print("|---" * len(columns) + "|")
-
-
-def print_row(*cells: str) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
+def save(options: argparse.Namespace, results: dict[str, Any]) -> None:
+    if options.json:
+        device = str(options.device)
+        header = {
+            "device": "CPU" if device == "cpu" else getattr(torch, device).get_device_name(),
+            **{name: importlib.metadata.version(name) for name in ("torch", "torchvision")},
+        }
+        rows = ",\n".join(f"  {json.dumps(k)}: {json.dumps(v)}" for k, v in results.items())
+        options.json.write_text(f'{json.dumps(header)[:-1]}, "results": {{\n{rows}\n}}}}\n')

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import more_models
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -192,6 +193,10 @@ def _deformable_detr(small: bool) -> Task:
     return _detr_task(model, *((2, 64, 96) if small else (2, 800, 1216)))
 
 
+def _with_adamw(parts: Callable[[bool], more_models.Parts], small: bool) -> Task:
+    return Task(*parts(small), _adamw)
+
+
 _BUILDERS = {
     "mask_rcnn": _mask_rcnn,
     "keypoint_rcnn": _keypoint_rcnn,
@@ -199,5 +204,6 @@ _BUILDERS = {
     "lraspp": _lraspp,
     "rt_detr": _rt_detr,
     "deformable_detr": _deformable_detr,
+    **{parts.__name__: partial(_with_adamw, parts) for parts in more_models.BUILDERS},
 }
 NAMES = tuple(_BUILDERS)

@@ -1,96 +1,105 @@
-"""The other operators, both passes, beside the stock kernels that are not deterministic."""
+"""Both passes of each benchmark in the catalog, beside the stock kernel that is not deterministic.
+
+The times are by the wall clock, with autograd's own thread, as a script meets them.
+"""
 
 from __future__ import annotations
 
-import functools
+import re
+import statistics
+from collections.abc import Iterator
 from typing import Any, Callable
 
 import torch
 import torch.nn.functional as F
-from measuring import Problem, cost_of, parser_for, print_header, print_row, random_boxes
-from torch import Tensor
-from torchvision import ops
+from measuring import kernel_ms, parser_for, peak_mib, save, set_mode, wall_ms
 
-Build = Callable[[str], Problem]
+from xpu_compile_enable.ops.catalog import FAMILIES
+from xpu_compile_enable.ops.samples import Sample, learned
 
-
-def on_maps(
-    shape: tuple[int, ...], function: Callable[..., Tensor], *args: Any, **options: Any
-) -> Build:
-    def build(device: str) -> Problem:
-        maps = torch.randn(shape, device=device, requires_grad=True)
-        moved = [arg().to(device) if callable(arg) else arg for arg in args]
-        return Problem(lambda: function(maps, *moved, **options), [maps])
-
-    return build
-
-
-def on_boxes(channels: int, function: Callable[..., Tensor], **options: Any) -> Build:
-    boxes = functools.partial(random_boxes, 512, (32, 292), (1216, 800))
-    return on_maps((2, channels, 50, 76), function, boxes, 7, 1 / 16, **options)
+ROUNDS = 3
+# These are also timed in bfloat16, and in channels_last.
+IN_EVERY_FORM = (
+    "roi_align box_head", "grid_sample smooth RGB", "grid_sample smooth", "interpolate bilinear",
+    "adaptive_avg_pool2d", "max_pool3d", "avg_pool3d", "pad replicate 2-D",
+)  # fmt: skip
+# torchvision's deterministic roi_align compiles for each case, and asks for terabytes in some.
+UPSTREAM_ROI_ALIGN = "roi_align box_head"
+ATTENTION = Sample(
+    "attention, which is left to torch",
+    F.scaled_dot_product_attention,
+    lambda: tuple(learned(8, 12, 1024, 64, seed=seed) for seed in range(3)),
+)
 
 
-def sampling(shape: tuple[int, ...], samples: tuple[int, int], spread: float = 1) -> Build:
-    def build(device: str) -> Problem:
-        maps = torch.randn(shape, device=device, requires_grad=True)
-        grid = (
-            (torch.rand(shape[0], *samples, 2, device=device) * 2 - 1) * spread
-        ).requires_grad_()
-        return Problem(lambda: F.grid_sample(maps, grid, align_corners=False), [maps, grid])
-
-    return build
-
-
-def deformable(device: str) -> Problem:
-    shapes = [(2, 256, 50, 76), (2, 18, 50, 76), (256, 256, 3, 3), (2, 9, 50, 76)]
-    leaves = [torch.randn(shape, device=device, requires_grad=True) for shape in shapes]
-    return Problem(lambda: ops.deform_conv2d(*leaves[:3], padding=1, mask=leaves[3]), leaves)
+def cases() -> Iterator[tuple[str, Sample, torch.dtype, bool]]:
+    for sample in (sample for family in FAMILIES for sample in family.module.BENCHMARKS):
+        yield sample.name, sample, torch.float32, False
+        if sample.name in IN_EVERY_FORM:
+            yield f"{sample.name}, bfloat16", sample, torch.bfloat16, False
+            yield f"{sample.name}, channels_last", sample, torch.float32, True
+    yield ATTENTION.name, ATTENTION, torch.float32, False
+    yield f"{ATTENTION.name}, bfloat16", ATTENTION, torch.bfloat16, False
 
 
-CASES: dict[str, Build] = {
-    "roi_pool": on_boxes(512, ops.roi_pool),
-    "ps_roi_align": on_boxes(490, ops.ps_roi_align, sampling_ratio=2),
-    "ps_roi_pool": on_boxes(490, ops.ps_roi_pool),
-    "deform_conv2d": deformable,
-    "grid_sample_attention": sampling((64, 32, 80, 80), (300, 4)),
-    "grid_sample_warp": sampling((8, 64, 256, 256), (256, 256)),
-    "grid_sample_one_spot": sampling((8, 64, 256, 256), (256, 256), spread=0),
-    "bilinear": on_maps((8, 21, 65, 65), F.interpolate, 520, mode="bilinear"),
-    "bicubic": on_maps((1, 768, 37, 37), F.interpolate, 64, mode="bicubic"),
-    "antialiased": on_maps((8, 3, 512, 512), F.interpolate, 224, mode="bilinear", antialias=True),
-    "adaptive_average": on_maps((8, 2048, 65, 65), F.adaptive_avg_pool2d, 6),
-    "adaptive_max": on_maps((16, 256, 80, 80), F.adaptive_max_pool2d, 1),
-    "cross_entropy": on_maps(
-        (8, 21, 520, 520), F.cross_entropy, lambda: torch.randint(21, (8, 520, 520))
-    ),
-}
+def both_passes(
+    sample: Sample, dtype: torch.dtype, channels_last: bool, device: str
+) -> Callable[[], object]:
+    with torch.device(device):
+        first, *rest = sample.placed(device, dtype)
+    if channels_last:
+        first = first.detach().movedim(1, -1).contiguous().movedim(-1, 1).requires_grad_()
+    function = sample.function
+    if sample.name.startswith("roi_align") and dtype != torch.float32:
+        function = torch.autocast(device, dtype)(function)  # stock has no other way to take it
+    leaves = [tensor for tensor in (first, *rest) if tensor.requires_grad]
+    set_mode("stock", device)
+    incoming = torch.randn_like(function(first, *rest))
+
+    def call() -> object:
+        output = function(first, *rest)
+        return output, torch.autograd.grad(output, leaves, incoming)
+
+    return call
+
+
+def measure(name: str, call: Callable[[], object], device: str, details: bool) -> dict[str, Any]:
+    def timed(mode: str) -> float:
+        set_mode(mode, device)
+        return wall_ms(call, device)
+
+    # The modes take turns, since a host's speed drifts.
+    rounds = [
+        {mode: timed(mode) for mode in ("stock", "ours", "ours, no fill")} for _ in range(ROUNDS)
+    ]
+    result = {mode: {"ms": statistics.median(r[mode] for r in rounds)} for mode in rounds[0]}
+    for mode in ("stock", "ours"):
+        set_mode(mode, device)
+        kernels = kernel_ms(call, device)
+        result[mode].update(device_ms=sum(kernels.values()), mib=peak_mib(call, device))
+        for kernel, ms in kernels.items() if details else ():
+            print(f"    {mode:6}{ms:7.3f}  {kernel[:110]}")
+    result["route torch"] = {"ms": timed("route torch"), "mib": peak_mib(call, device)}
+    if not name.startswith("roi_align") or name == UPSTREAM_ROI_ALIGN:
+        try:
+            result["torch deterministic"] = {"ms": timed("torch deterministic")}
+        except RuntimeError as error:
+            if "deterministic implementation" not in str(error):
+                raise
+    return {mode: {key: round(x, 3) for key, x in row.items()} for mode, row in result.items()}
 
 
 def main() -> None:
-    options = parser_for(__doc__, CASES).parse_args()
-    print_header(
-        options.device,
-        "Case",
-        "Stock, ms",
-        "Ours, ms",
-        "Ratio",
-        "Route `torch`, ms",
-        "Peak MiB: stock, ours",
-    )
-    for name in options.cases:
-        torch.manual_seed(0)
-        problem = CASES[name](options.device)
-        stock, ours, plain = (
-            cost_of(problem, route, options.device) for route in (None, "auto", "torch")
-        )
-        print_row(
-            name,
-            f"{stock.both_ms:.2f}",
-            f"{ours.both_ms:.2f}",
-            f"{ours.both_ms / stock.both_ms:.2f}",
-            f"{plain.both_ms:.2f}",
-            f"{stock.peak_mib:.0f}, {ours.peak_mib:.0f}",
-        )
+    parser = parser_for(__doc__)
+    parser.add_argument("--cases", type=re.compile, default="", help="a pattern in their names")
+    parser.add_argument("--kernels", action="store_true", help="show each kernel's time too")
+    options, results = parser.parse_args(), {}
+    for name, *form in filter(lambda case: options.cases.search(case[0]), cases()):
+        call = both_passes(*form, options.device)
+        row = results[name] = measure(name, call, options.device, options.kernels)
+        times = "  ".join(f"{mode} {figures['ms']:.2f}" for mode, figures in row.items())
+        print(f"{name:42}{row['ours']['ms'] / row['stock']['ms']:6.2f}×  {times}", flush=True)
+        save(options, results)
 
 
 if __name__ == "__main__":

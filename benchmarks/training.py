@@ -1,8 +1,7 @@
 """Is whole-model training repeatable, and what does determinism cost a step?
 
 By default this trains each model in two deterministic processes with the plugin and in two stock
-ones, times its step, and prints a table.
-With --deterministic it is one such process, and prints JSON lines.
+ones, and times its step. With --mode it is one such process, and prints JSON lines.
 """
 
 from __future__ import annotations
@@ -11,19 +10,17 @@ import argparse
 import gc
 import hashlib
 import json
-import os
 import statistics
 import subprocess
 import sys
 import time
 import traceback
-import warnings
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Callable
 
 import models
 import torch
-
-import xpu_compile_enable as xce
+from measuring import MODES, parser_for, save, set_mode
 
 ROUNDS = 4
 Record = dict[str, Any]
@@ -35,15 +32,6 @@ def weights_hash(model: torch.nn.Module) -> str:
     for parameter in model.parameters():
         digest.update(parameter.detach().cpu().contiguous().numpy())
     return digest.hexdigest()[:16]
-
-
-def set_mode(mode: str, device: torch.device) -> None:
-    """ "warn" is what torch's deterministic mode costs by itself, with the stock kernels."""
-    if mode == "on":
-        xce.enable(devices=device.type)
-    else:
-        xce.disable()
-    torch.use_deterministic_algorithms(mode != "off", warn_only=mode == "warn")
 
 
 def stepper(
@@ -77,104 +65,83 @@ def train(name: str, device: torch.device, *, small: bool, steps: int) -> Record
     return {"hash": trained, "loss": losses[-1], "first_step_s": round(seconds[0], 2)}
 
 
-def measure(name: str, options: argparse.Namespace) -> Record:
-    device = options.device
-    gpu = None if device.type == "cpu" else getattr(torch, device.type)
-    gc.collect()  # the previous model
-    if gpu:
-        gpu.init()
-        gpu.reset_peak_memory_stats(device)
-    record = train(name, device, small=options.small, steps=options.steps)
-    return {**record, "peak_mib": gpu and round(gpu.max_memory_allocated(device) / 2**20)}
-
-
-def run_one_process(options: argparse.Namespace) -> bool:
-    """Print a record for each model, and return whether all of them trained."""
-    set_mode(options.deterministic, options.device)
-    all_trained = True
+def run_one_process(options: argparse.Namespace) -> None:
+    """Print a record for each model."""
+    set_mode(options.mode, options.device)
     for name in options.models:
         try:
-            record = measure(name, options)
+            record = train(
+                name, torch.device(options.device), small=options.small, steps=options.steps
+            )
         except Exception as error:  # the other models' figures are still worth having
             traceback.print_exc()
-            record, all_trained = {"error": repr(error)}, False
-        print(json.dumps({"model": name, "deterministic": options.deterministic, **record}))
-        sys.stdout.flush()
-    return all_trained
+            record = {"error": repr(error)}
+        print(json.dumps({"model": name, **record}), flush=True)
+        _release_memory(options.device)
 
 
-def records_of_a_new_process(deterministic: str) -> list[Record]:
-    command = [sys.executable, __file__, *sys.argv[1:], "--deterministic", deterministic]
-    records = []
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        for line in process.stdout or ():
-            print(line, end="", flush=True)
-            if line.startswith('{"model"'):
-                records.append(json.loads(line))
-    return records
+def _release_memory(device: str) -> None:
+    gc.collect()
+    if device != "cpu":
+        getattr(torch, device).empty_cache()
+
+
+def hashes_of_two_processes(mode: str) -> list[dict[str, str | None]]:
+    command = [sys.executable, __file__, *sys.argv[1:], "--mode", mode]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    outputs = [process.communicate()[0].splitlines() for process in processes]
+    records = [
+        [json.loads(line) for line in lines if line.startswith('{"model"')] for lines in outputs
+    ]
+    return [{record["model"]: record.get("hash") for record in run} for run in records]
 
 
 def step_ms_by_mode(name: str, options: argparse.Namespace) -> dict[str, float]:
     """The modes take turns in one process, since a host's speed varies more than they differ."""
-    step = stepper(*models.build(name, small=options.small, device=options.device), options.device)
-    seconds: dict[str, list[float]] = {mode: [] for mode in ("off", "warn", "on")}
+    device = torch.device(options.device)
+    step = stepper(*models.build(name, small=options.small, device=device), device)
+    seconds: dict[str, list[float]] = {mode: [] for mode in ("stock", "ours", "ours, no fill")}
     for _ in range(ROUNDS):
         for mode, times in seconds.items():
             set_mode(mode, options.device)
             times += [step()[1] for _ in range(4)][1:]
-    return {mode: 1000 * statistics.median(times) for mode, times in seconds.items()}
+    return {mode: round(1000 * statistics.median(times), 1) for mode, times in seconds.items()}
 
 
 def compare(options: argparse.Namespace) -> bool:
-    """Print the table, and return whether each deterministic pair ended with the same weights."""
-    records = [row for mode in ("on", "off") * 2 for row in records_of_a_new_process(mode)]
-    print(f"\ntorch {torch.__version__}, {device_name(options.device)}, {options.steps} steps\n")
-    print(
-        "| Model | Stock step, ms | `warn_only`, no plugin | Deterministic "
-        "| Peak MiB: stock, deterministic | Stock weights | Deterministic weights |"
-    )
-    print("|---" * 7 + "|")
-    repeatable = True
+    """Whether each deterministic pair ended with the same weights."""
+    with ThreadPoolExecutor() as pool:
+        runs = dict(zip(("stock", "ours"), pool.map(hashes_of_two_processes, ("stock", "ours"))))
+    results: dict[str, Record] = {}
     for name in options.models:
-        trained = [row for row in records if row["model"] == name and "hash" in row]
-        stock, ours = ([row for row in trained if row["deterministic"] == m] for m in ("off", "on"))
-        cells = ["failed"] * 6
-        if len(trained) == 4:
-            cells = table_cells(step_ms_by_mode(name, options), stock, ours)
-        print("| " + " | ".join([name, *cells]) + " |", flush=True)
-        repeatable &= cells[-1] == "identical"
-    return repeatable
+        weights = {mode: _verdict(*(run.get(name) for run in pair)) for mode, pair in runs.items()}
+        step_ms = {} if "failed" in weights.values() else step_ms_by_mode(name, options)
+        results[name] = {"weights": weights, "step_ms": step_ms}
+        print(name, json.dumps(results[name]), flush=True)
+        save(options, results)
+        _release_memory(options.device)
+    return all(result["weights"]["ours"] == "identical" for result in results.values())
 
 
-def table_cells(step_ms: dict[str, float], *pairs: list[Record]) -> list[str]:
-    return [
-        f"{step_ms['off']:.0f}",
-        *(f"{step_ms[m]:.0f} ({step_ms[m] / step_ms['off']:.2f}×)" for m in ("warn", "on")),
-        ", ".join(str(first["peak_mib"] or "–") for first, _ in pairs),
-        *("identical" if first["hash"] == second["hash"] else "differ" for first, second in pairs),
-    ]
-
-
-def device_name(device: torch.device) -> str:
-    return "CPU" if device.type == "cpu" else getattr(torch, device.type).get_device_name(device)
+def _verdict(first: str | None, second: str | None) -> str:
+    return "failed" if None in (first, second) else "identical" if first == second else "differ"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", required=True, choices=["xpu", "cuda", "cpu"])
+    parser = parser_for(__doc__)
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES)
     parser.add_argument("--small", action="store_true", help="thin models and tiny images")
     parser.add_argument("--steps", type=int, default=8)
-    parser.add_argument("--deterministic", choices=["on", "off"])
+    parser.add_argument("--mode", choices=MODES)
     options = parser.parse_args()
     if options.steps < 1:
         parser.error("--steps must be at least 1")
     if not getattr(torch, options.device).is_available():
         parser.error(f"torch finds no {options.device} device")
-    options.device = torch.device(options.device)
-    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
-    warnings.filterwarnings("ignore", ".*warn_only=True")
-    sys.exit(0 if (run_one_process if options.deterministic else compare)(options) else 1)
+    if options.mode:
+        run_one_process(options)
+    elif not compare(options):
+        sys.exit("two deterministic runs did not agree")
 
 
 if __name__ == "__main__":

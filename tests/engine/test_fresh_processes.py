@@ -47,9 +47,11 @@ def test_import_torch_gains_nothing_heavy_and_says_nothing(run_python):
         "packaging",
         "xpu_compile_enable",
     }
-    of_operators = {name.partition(".ops.")[2] for name in gained if "enable.ops." in name}
+    of_operators = {name.partition(".ops.")[2] for name in modules if "enable.ops." in name}
     assert of_operators == {"catalog", "rows"}
-    assert not [name for name in gained if "primitives" in name or "dispatch" in name]
+    assert not [
+        name for name in modules if "enable.primitives" in name or "engine.dispatch" in name
+    ]
 
 
 @pytest.mark.parametrize(

@@ -93,12 +93,13 @@ def test_error_inputs_raise_the_stock_type(family, op_db):
             assert ALERT not in str(raised.value)
 
 
-def test_on_a_real_gpu_no_entry_lacks_a_deterministic_implementation(request, device, op_db):
+@pytest.mark.parametrize("share", range(12))
+def test_on_a_real_gpu_no_entry_lacks_a_deterministic_implementation(request, device, op_db, share):
     if device == "cpu" or request.config.getoption("--intel"):
         pytest.skip("needs --device cuda or xpu")
     xce.enable(devices=device, route="torch")  # the route has no say in what raises
     stopped, ran = {}, 0
-    for op in op_db:
+    for op in op_db[share::12]:
         dtypes = op.supported_dtypes(device)
         dtype = next((d for d in (torch.float32, torch.int64) if d in dtypes), None)
         if dtype is None or "jiterator" in op.name:
@@ -119,4 +120,4 @@ def test_on_a_real_gpu_no_entry_lacks_a_deterministic_implementation(request, de
                 if ALERT in str(error):
                     stopped[f"{op.name} {op.variant_test_name}"] = str(error)[:60]
     assert stopped == {}
-    assert ran > 3000
+    assert ran > 200

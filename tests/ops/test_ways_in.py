@@ -24,7 +24,7 @@ MAPS, BOXES = leaf(noise(2, 4, 8, 12).float()), scattered_boxes(5, 2, 8, 12, tor
 
 in_everything = serves(
     "roi_align", "ps_roi_align", "ps_roi_pool", "roi_pool", "deform_conv2d", "nll_loss2d_forward",
-    "max_unpool2d", "median.dim", "index_reduce",
+    "median.dim", "index_reduce",
 )  # fmt: skip
 in_its_backward = serves(
     "_roi_align_backward", "_ps_roi_align_backward", "_ps_roi_pool_backward", "_roi_pool_backward",
@@ -55,7 +55,6 @@ def everything(maps, boxes):
         F.avg_pool3d(maps, [2, 3, 3], [1, 2, 2]),
         F.pad(maps[0], [2, 3], mode="reflect"),
         F.pad(maps, [2, 3, -1, 1], mode="replicate"),
-        F.max_unpool2d(maps, (maps * 9).long().abs(), [2, 2]),
         maps.median(1)[0],
         maps.index_reduce(1, target[0, 0, :4], maps, "mean"),
         maps.take(target),

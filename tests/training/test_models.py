@@ -1,10 +1,10 @@
 """The benchmarks' models, small, on the simulated XPU."""
 
+import json
 from pathlib import Path
 
 import pytest
-
-pytestmark = pytest.mark.slow
+import torch
 
 # The first operator at which stock torch stops each model.
 STOPPED_BY = {
@@ -13,6 +13,11 @@ STOPPED_BY = {
     "lraspp": "nll_loss2d_forward",
     "rt_detr": "grid_sampler_2d_backward_xpu",
     "deformable_detr": "grid_sampler_2d_backward_xpu",
+    "s3d": "avg_pool3d_backward_xpu",
+    "basic_unet": "nll_loss2d_forward",
+    "voxelmorph": "grid_sampler_3d_backward_xpu",
+    "crnn": "ctc_loss_backward",
+    "segnet": "max_unpooling2d_forward",
 }
 
 
@@ -20,15 +25,18 @@ STOPPED_BY = {
 def outcomes(report_of):
     pytest.importorskip("transformers")
     pytest.importorskip("scipy")
+    pytest.importorskip("monai")
     return lambda determinism, **how: report_of("whole_models.py", determinism, *STOPPED_BY, **how)
 
 
+@pytest.mark.slow
 def test_stock_stops_each_model_under_determinism(outcomes):
     for name, outcome in outcomes("on", plugin=False).items():
         assert STOPPED_BY[name] in outcome
         assert "does not have a deterministic implementation" in outcome
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("determinism", "plugin"), [("on", True), ("off", False)])
 def test_two_processes_agree_with_the_plugin_and_not_without(determinism, plugin, outcomes):
     first, second = (outcomes(determinism, plugin=plugin) for _ in range(2))
@@ -36,10 +44,22 @@ def test_two_processes_agree_with_the_plugin_and_not_without(determinism, plugin
     assert {name: first[name] == second[name] for name in first} == dict.fromkeys(first, plugin)
 
 
-def test_the_benchmark_prints_its_table(launch):
+@pytest.mark.skipif(torch.__version__ >= "2.12", reason="Intel's reflection padding then repeats")
+def test_a_cyclegan_generator(report_of):
+    def outcome(plugin):
+        return report_of("whole_models.py", "on", "cyclegan_generator", plugin=plugin)[
+            "cyclegan_generator"
+        ]
+
+    assert "reflection_pad2d_backward" in outcome(plugin=False)
+    first, second = outcome(plugin=True), outcome(plugin=True)
+    assert first == second and not first.startswith("error")
+
+
+@pytest.mark.slow
+def test_the_benchmark_prints_its_result(launch):
     script = Path(__file__).parents[2] / "benchmarks" / "training.py"
     run_it = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"
-    result = launch(run_it, "--device=cpu", "--small", "--steps=3", "--models=lraspp")
-    name, *_, ours = result.stdout.splitlines()[-1][2:-2].split(" | ")
-    assert (name, ours) == ("lraspp", "identical")
-    assert result.stdout.count('"deterministic": "on"') == 2
+    result = launch(run_it, "--device=cpu", "--small", "--steps=3", "--models=segnet")
+    name, _, record = result.stdout.splitlines()[-1].partition(" ")
+    assert (name, json.loads(record)["weights"]["ours"]) == ("segnet", "identical")

@@ -103,23 +103,21 @@ def _gather(
 ) -> None:
     """Each axis has its inputs, its outputs, and the start of its weights, or its origin."""
     pixels, cells = depth * height * width, layers * rows * columns
+    tiles, line_blocks = tl.cdiv(pixels, PIXELS), tl.cdiv(inner, LINES) if INNER else 1
+    block, tile = tl.program_id(0) % line_blocks, tl.program_id(0) // line_blocks
+    item = (tile // tiles).to(tl.int64)
+    # Pixels come first: where it sees no contiguous run, Triton lays its lanes along that dimension.
+    pixel, line = tile % tiles * PIXELS + tl.arange(0, PIXELS)[:, None], tl.arange(0, LINES)[None, :]
     if INNER:
-        line_blocks = tl.cdiv(inner, LINES)
-        block, tile = tl.program_id(0) % line_blocks, tl.program_id(0) // line_blocks
-        item = (tile // tl.cdiv(pixels, PIXELS)).to(tl.int64)
-        pixel = tile % tl.cdiv(pixels, PIXELS) * PIXELS + tl.arange(0, PIXELS)[:, None]
-        line = block * LINES + tl.arange(0, LINES)[None, :]
+        line += block * LINES
         source, target = stack + item * cells * inner + line, result + item * pixels * inner + line
         wanted, pitch = line < inner, inner.to(tl.int64)
-        total = tl.zeros([PIXELS, LINES], SUM)
     else:
-        block = (tl.program_id(0) // tl.cdiv(pixels, PIXELS)).to(tl.int64)
-        pixel = tl.program_id(0) % tl.cdiv(pixels, PIXELS) * PIXELS + tl.arange(0, PIXELS)[None, :]
-        line = block * LINES + tl.arange(0, LINES)[:, None]
+        line = item * LINES + line
         source, target = stack + line * cells, result + line * pixels
         wanted, pitch = line < outer, 1
-        total = tl.zeros([LINES, PIXELS], SUM)
 
+    total = tl.zeros([PIXELS, LINES], SUM)
     own = tl.minimum(pixel, pixels - 1)
     x = own % width if RANK > 1 else own
     y, z = (own // width % height if RANK > 2 else own // width), own // width // height
