@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
+from .. import compiled
 from .._core.patch import NotNeeded, Patch
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
@@ -73,6 +74,7 @@ PATCHES = (
     is_compile_supported.PATCH,
     roi_align_gate.PATCH,
     *map(_patch_of, FAMILIES),
+    *compiled.PATCHES,
     autocast.PATCH,
     sparse_embedding.PATCH,
     event_storage.PATCH,

@@ -45,11 +45,12 @@ class Operator:
         anywhere: tuple[str, ...] = (),  # inputs that may be on another device than the first
         differentiable: bool = False,  # `function` records the derivative that stock lacks
         for_speed: bool = False,  # the stock kernel repeats too, and takes what `function` leaves
+        fuses: bool = False,  # Inductor's own code for it repeats and is fast, so it may stay
     ) -> None:
         self.name, self.function, self.error = name, function, error
         self.spans = {"xpu": xpu, "cuda": cuda, "cpu": cpu}
         self.xpu_lacks, self.only_if, self.anywhere = xpu_lacks, only_if, anywhere
-        self.differentiable, self.for_speed = differentiable, for_speed
+        self.differentiable, self.for_speed, self.fuses = differentiable, for_speed, fuses
 
     def devices(self, selected: Iterable[str]) -> list[str]:
         """Those on which we take over."""

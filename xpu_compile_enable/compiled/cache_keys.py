@@ -1,0 +1,33 @@
+"""Keeps the graphs that a patch has shaped apart from all others, in the caches on disk."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .._core.settings import Settings
+from .._core.undo import Function, Undo
+from . import private
+
+
+@functools.cache
+def _digest_of_our_rules() -> str:
+    """So that a new release of the plugin does not load the graphs of an old one."""
+    here = Path(__file__).parent
+    files = [*sorted(here.glob("*.py")), *here.parent.glob("ops/catalog.py")]
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
+
+
+def mark(patch: str, settings: Settings, undo: Undo) -> None:
+    def add_to_the_key(original: Function, details: Any, *args: Any, **kwargs: Any) -> None:
+        original(details, *args, **kwargs)
+        if torch.are_deterministic_algorithms_enabled():
+            # One string: the key is a pickle, whose bytes depend on which objects are shared.
+            value = f"{_digest_of_our_rules()} {sorted(settings.devices)} {sorted(settings.skip)}"
+            setattr(details, f"xpu_compile_enable_{patch}", value)
+
+    undo.wrap(*private.cache_key_maker(), add_to_the_key)

@@ -1,0 +1,48 @@
+"""An operator under another name, so that the compiler can only call it.
+
+The call then reaches the dispatcher as it does in eager mode, and our kernel serves it.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core import torch_private
+from .._core.undo import Function
+
+NAMESPACE = "_xpu_compile_enable"
+
+# Never undone: compiled code may outlive disable().
+_library = torch.library.Library(NAMESPACE, "FRAGMENT")
+# Any strides will do, so Inductor need not copy an input, such as an expanded index.
+_TAGS = [torch.Tag.flexible_layout] if hasattr(torch.Tag, "flexible_layout") else []
+
+
+def _each(function: Function, results: Any) -> Any:
+    return function(results) if isinstance(results, Tensor) else tuple(map(function, results))
+
+
+@functools.cache
+def alias_of(qualified_name: str) -> Any:
+    """Its results are contiguous: Inductor must know their strides, and kernels differ in them."""
+    stock = torch_private.find_operator(qualified_name)
+    schema = torch_private.schema_of(qualified_name)
+    name = qualified_name.partition("::")[2].replace(".", "_")
+    argument_names = [argument.name for argument in schema.arguments]
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        return _each(Tensor.contiguous, stock(*args, **kwargs))
+
+    def shapes(*args: Any, **kwargs: Any) -> Any:
+        if "input_size" in argument_names:  # torch's own rule for these takes no dynamic shape
+            return args[0].new_empty(args[argument_names.index("input_size")])
+        return _each(lambda result: result.new_empty(result.shape), stock(*args, **kwargs))
+
+    _library.define(name + "".join(str(schema).partition("(")[1:]), tags=_TAGS)
+    _library.impl(name, torch_private.hidden_from_dynamo(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"{NAMESPACE}::{name}", shapes, lib=_library)
+    return torch_private.find_operator(f"{NAMESPACE}::{name}")

@@ -1,0 +1,64 @@
+"""Lets autograd see resizing, which torch.compile would otherwise decompose first.
+
+The derivative of that decomposition is an `index_put`. The forward is still decomposed afterwards.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core import torch_private
+from .._core.undo import Function, Undo
+from ..ops.catalog import FAMILIES
+from . import private
+
+FAMILY = "interpolate"
+# The stock backward of these gathers, so the catalog has no row for it.
+_NEAREST = [
+    f"aten::{kind}{rank}d_backward"
+    for kind in ("upsample_nearest", "_upsample_nearest_exact")
+    for rank in (1, 2, 3)
+]
+_OURS = [row.name for family in FAMILIES if family.name == FAMILY for row in family.operators]
+BACKWARDS = [name for name in (*_OURS, *_NEAREST) if name.endswith("_backward")]
+# Antialiased resizing has no decomposition.
+FORWARDS = [name.removesuffix("_backward") for name in BACKWARDS if "_aa" not in name]
+
+
+def show_to_autograd(name: str, devices: Collection[str], undo: Undo) -> None:
+    default, by_factors = map(torch_private.find_operator, (name, f"{name}.vec"))
+    record = torch_private.shared_autograd_kernel(default)
+    resized_sides = private.resized_sides()
+    options = 0 if "nearest" in name else 1  # align_corners comes between the size and the scales
+
+    def takes(input: Tensor, sides: Sequence[int], scales: Sequence[float | None]) -> bool:
+        learns = input.requires_grad and torch.is_grad_enabled()
+        if not (learns and input.device.type in devices):
+            return False
+        return not any(map(_kernels_ignore, scales, input.shape[2:], sides))
+
+    def with_sides(original: Function, input: Tensor, sides: Any, *rest: Any, **named: Any) -> Any:
+        if not named and takes(input, sides, rest[options:]):
+            return record(input, sides, *rest)
+        return original(input, sides, *rest, **named)
+
+    def with_factors(original: Function, input: Tensor, size: Any, *rest: Any) -> Any:
+        sides, scales = resized_sides(input.shape, size, rest[-1]), rest[-1] or ()
+        if takes(input, sides, scales):
+            return record(input, sides, *rest[:options], *scales)
+        return original(input, size, *rest)
+
+    wrap = partial(private.wrap_tracing_kernel, undo)
+    wrap(default, "Autograd", with_sides)
+    wrap(by_factors, "Autograd", with_factors)
+    wrap(by_factors, "CompositeImplicitAutograd", with_factors)
+
+
+def _kernels_ignore(scale: float | None, before: int, after: int) -> bool:
+    """Some kernels take 1.05 for 1 if the size says so. The decomposed forward never does."""
+    return bool(scale and scale != int(scale) and (after == before or after == 2 * before))
