@@ -1,0 +1,48 @@
+"""Each sample of the catalog, through the real Inductor. With --device, on a GPU."""
+
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.comparing import determinism, recording
+from support.compiling import (
+    TRACEABLE,
+    assert_match_stock,
+    forward_and_backward,
+    kept_whole,
+    placed,
+    together,
+)
+from torch._inductor.utils import run_and_get_code
+
+import xpu_compile_enable as xce
+from xpu_compile_enable.ops.samples import Sample, of_shape
+
+pytestmark = pytest.mark.slow
+
+NEAREST = Sample("nearest", partial(F.interpolate, size=(18, 25)), of_shape(2, 5, 9, 11))
+SHARES = 4  # for a GPU's tests to spread over processes
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("share", range(SHARES))
+def test_the_catalog_is_right_and_repeats(device, share, channels_last):
+    if device == "cpu" and not channels_last:
+        pytest.skip("C++ compiles slowly, and the other layout is the harder one")
+    pairs = [pair for pair in TRACEABLE if pair[1].without != device][share::SHARES]
+    samples = [NEAREST, *(sample for _, sample in pairs)]
+    due = {name for pair in pairs for name in kept_whole(*pair, device)}
+    xce.enable(devices=device)
+    compiled = torch.compile(together(samples), fullgraph=True)
+
+    def run():
+        return forward_and_backward(compiled, placed(samples, device, channels_last=channels_last))
+
+    with determinism(), recording() as served:
+        results, sources = run_and_get_code(run)
+        torch.testing.assert_close(run(), results, rtol=0, atol=0, equal_nan=True)
+    assert due <= served
+    code = [line for source in sources for line in source.splitlines() if "#" not in line]
+    assert not [line for line in code if "index_put" in line or "atomic_add" in line]
+    assert_match_stock(samples, results)

@@ -1,0 +1,81 @@
+"""Compiles many samples as one graph, and shows what the compiler made of it."""
+
+import torch
+from support.catalog import SAMPLES, stock_calls
+from support.comparing import assert_close
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+
+from xpu_compile_enable.ops.samples import uniform
+
+# Stock torch breaks the graph at the others, whose shapes depend on values, or has no shape rule.
+_UNTRACEABLE = ("ctc_loss", "bincount", "histogram")
+TRACEABLE = [pair for pair in SAMPLES if not pair[1].name.startswith(_UNTRACEABLE)]
+
+
+def kept_whole(family, sample, device):
+    """The operators that our code must serve when this sample is compiled. Turns the plugin off."""
+    for row, form, args, kwargs in stock_calls(family, sample):
+        inputs = dict(zip(form.names, form.inputs(args, kwargs)))
+        wanted = row.devices([device]) and (not row.only_if or row.only_if(inputs))
+        # For this sample, CUDA takes cuDNN's operator.
+        if wanted and not row.fuses and (sample.name, device) != ("grid_sample aligned", "cuda"):
+            yield row.name
+
+
+class Traced:
+    """A backend that traces as Inductor does, and then runs the graphs without generating code."""
+
+    def __init__(self, decompose=True):
+        self.decompose, self.operators, self.compilations = decompose, set(), 0
+
+    def __call__(self, graph, inputs):
+        from torch._inductor.decomposition import select_decomp_table
+
+        self.compilations += 1
+        table = select_decomp_table() if self.decompose else None
+        return aot_autograd(fw_compiler=self._note, decompositions=table)(graph, inputs)
+
+    def _note(self, graph, inputs):
+        self.operators |= {str(n.target) for n in graph.graph.nodes if n.op == "call_function"}
+        return make_boxed_func(graph)
+
+    def named(self, word):
+        return {name for name in self.operators if word in name}
+
+
+def together(samples):
+    """One function of each sample's list of inputs."""
+    functions = [sample.function for sample in samples]
+    return lambda inputs: [function(*each) for function, each in zip(functions, inputs)]
+
+
+def placed(samples, device, dtype=torch.float32, channels_last=False):
+    def laid_out(tensor):
+        layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim())
+        if not (channels_last and layout):
+            return tensor
+        return tensor.detach().contiguous(memory_format=layout).requires_grad_(tensor.requires_grad)
+
+    return [list(map(laid_out, sample.placed(device, dtype))) for sample in samples]
+
+
+def forward_and_backward(function, inputs):
+    """For each sample, its output and then its gradients."""
+    outputs = function(inputs)
+    learned = [output for output in outputs if output.requires_grad]
+    torch.autograd.backward(learned, [uniform(*o.shape, seed=99).to(o) for o in learned])
+    return [
+        [output.detach(), *(tensor.grad for tensor in each if tensor.requires_grad)]
+        for output, each in zip(outputs, inputs)
+    ]
+
+
+def assert_match_stock(samples, results):
+    """Call it with determinism off."""
+    for sample, actual in zip(samples, results):
+        for ours, stock in zip(actual, sample.run("cpu", torch.float64)):
+            try:
+                assert_close(ours, stock.cpu())
+            except AssertionError as error:
+                raise AssertionError(f"{sample.name}: {error}") from None
