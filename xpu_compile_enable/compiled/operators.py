@@ -18,7 +18,7 @@ from .._core.patch import Unsupported
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
 from ..ops.catalog import FAMILIES
-from . import alerts, cache_keys, opaque, private, resizing
+from . import alerts, cache_keys, opaque, padding, private, resizing
 from .private import Table
 
 
@@ -41,6 +41,7 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
 
     undo.wrap(*private.autograd_tracer(), trace)
     alerts.silence(settings, undo)
+    padding.keep_in_the_graph(settings, undo)
 
 
 def _prepare(stock: Table, settings: Settings, undo: Undo) -> Table:

@@ -33,6 +33,11 @@ def autograd_tracer() -> tuple[Any, str]:
     return _place("_dynamo.backends.common", "", "aot_module_simplified")
 
 
+def in_graph_rule() -> tuple[Any, str]:
+    """Tells Dynamo whether `allow_in_graph` was called on a function."""
+    return _place("_dynamo.trace_rules", "", "is_callable_allowed")
+
+
 def inductor_entry() -> tuple[Any, str]:
     return _place("_inductor.compile_fx", "", "compile_fx")
 

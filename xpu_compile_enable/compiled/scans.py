@@ -40,6 +40,13 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
         except _EagerIsFaster:
             return [None]  # the lowering then calls the operator
 
-    undo.wrap(*private.scan_maker(), unless_eager_is_faster)
-    undo.wrap(*private.scan_splitter(), in_one_block)
+    _wrap_class_method(undo, *private.scan_maker(), unless_eager_is_faster)
+    _wrap_class_method(undo, *private.scan_splitter(), in_one_block)
     cache_keys.mark("scans", settings, undo)
+
+
+def _wrap_class_method(undo: Undo, owner: type, name: str, wrapper: Function) -> None:
+    """Each look-up of a class method makes a new object, which `Undo.wrap` would not recognise."""
+    undo.callback(setattr, owner, name, vars(owner)[name])
+    setattr(owner, name, getattr(owner, name))
+    undo.wrap(owner, name, wrapper)

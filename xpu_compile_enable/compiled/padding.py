@@ -1,0 +1,25 @@
+"""Under determinism, F.pad imports a module for "replicate" on a GPU, and that breaks the graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from .._core.probes import mentions
+from .._core.settings import Settings
+from .._core.undo import Function, Undo
+from . import private
+
+
+def keep_in_the_graph(settings: Settings, undo: Undo) -> None:
+    """Dynamo then records the call without reading it, as it does for F.interpolate."""
+
+    def pad_too(original: Function, function: Any) -> bool:
+        ours = function is F.pad and torch.are_deterministic_algorithms_enabled()
+        return ours or original(function)
+
+    wanted = settings.devices - {"cpu"} and "pad" not in settings.skip
+    if wanted and not mentions(F.pad, "is_compiling"):  # upstream's own mend
+        undo.wrap(*private.in_graph_rule(), pad_too)
