@@ -28,6 +28,8 @@ def test_it_is_the_accelerator(xpu):
     torch.accelerator.synchronize()
     if hasattr(torch.accelerator, "empty_cache"):
         torch.accelerator.empty_cache()
+    if hasattr(torch.accelerator, "empty_host_cache"):
+        torch.accelerator.empty_host_cache()
 
 
 @pytest.mark.skipif(torch.__version__ < "2.7", reason="earlier DataLoaders pin for CUDA only")

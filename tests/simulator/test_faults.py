@@ -93,7 +93,8 @@ CALLS = {
     "bilinear, same size": (gradient(nn.upsample_bilinear2d, 2, [6, 6], False),
                             {5: "upsample_bilinear2d_backward_xpu", 6: REPEATS,
                              7: "upsample_bilinear2d_backward_out_xpu"}),
-    "bicubic": (resize(2, mode="bicubic"), {6: "upsample_bicubic2d_backward_out_xpu"}),
+    "bicubic": (gradient(nn.upsample_bicubic2d, 2, [9, 9], False),
+                {6: "upsample_bicubic2d_backward_out_xpu"}),
     "trilinear": (gradient(nn.upsample_trilinear3d, 3, [9, 9, 9], False),
                   {6: "upsample_trilinear3d_backward_out_xpu"}),
     "bilinear, antialiased": (resize(2, mode="bilinear", antialias=True),
@@ -160,7 +161,8 @@ CALLS = {
     "histogram, given edges": (lambda: noise(9).histogram(noise(3).sort().values).hist,
                                {4: MISSING, 5: "histogramdd_kernel_xpu",
                                 6: "histogramdd_xpu_kernel_template"}),
-    "histogramdd": (lambda: torch.histogramdd(noise(9, 2), [2, 2]).hist, {4: MISSING}),
+    "histogramdd": (lambda: torch.histogramdd(noise(9, 2), [2, 2]).hist,
+                    {4: MISSING, 16: "histogramdd_xpu_kernel_template"}),
     "median": (lambda: noise(9).median(), {}),
     "median of an axis": (lambda: noise(9).median(0).values,
                           {4: MISSING, 5: "median XPU with indices output"}),
@@ -246,6 +248,11 @@ def test_warn_only_warns_and_varies(xpu):
     torch.use_deterministic_algorithms(True, warn_only=True)
     with pytest.warns(UserWarning, match="_bincount_xpu does not have a deterministic"):
         assert outcome(CALLS["bincount, weighted"][0]) == VARIES
+
+
+def test_lanczos_resizing_is_missing_where_torch_has_it():
+    is_listed = "aten::_upsample_lanczos2d_aa" in _intel.faulty_operators()
+    assert is_listed == hasattr(aten, "_upsample_lanczos2d_aa")
 
 
 @pytest.mark.parametrize(

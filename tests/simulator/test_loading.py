@@ -28,12 +28,12 @@ torchvision.ops.nms(torch.ones(1, 4, device="xpu"), torch.ones(1, device="xpu"),
 facts["registered"].append(has_kernel())
 facts["triton"] = torch._dynamo.utils.has_triton()
 
-image = torch.ones(1, 1, 16, 16, device="xpu", requires_grad=True)
+values, index = torch.linspace(0.9, 1.1, 4096, device="xpu"), torch.arange(4096, device="xpu") % 64
 torch._C._set_deterministic_algorithms(True, warn_only=True)
 with warnings.catch_warnings(record=True) as caught:
-    torch.nn.functional.adaptive_avg_pool2d(image, 2).sum().backward()
+    products = values[:64].scatter_reduce(0, index, values, "prod")
 facts["warnings"] = [str(warning.message) for warning in caught]
-facts["gradient"] = image.grad.tolist()
+facts["products"] = products.tolist()
 print(json.dumps(facts))
 """
 
@@ -76,11 +76,11 @@ def test_triton_is_denied_in_any_import_order(first_use, early_imports):
 
 def test_warn_only_turns_the_error_into_a_warning(first_use):
     (warning,) = first_use()["warnings"]
-    assert warning.startswith("adaptive_avg_pool2d_backward_xpu does not have a deterministic")
+    assert warning.startswith("scatter_reduce_kernel_prod does not have a deterministic")
 
 
 def test_atomic_results_differ_between_seeded_processes(first_use):
-    assert first_use()["gradient"] != first_use("import torchvision")["gradient"]
+    assert first_use()["products"] != first_use("import torchvision")["products"]
 
 
 def test_it_refuses_after_a_backward_pass(xpu, run_python):

@@ -30,6 +30,7 @@ class When(enum.Enum):
     LOSS_IS_REDUCED = enum.auto()
     NOT_EMPTY = enum.auto()
     OVERWRITES = enum.auto()
+    POOLS_TO_SEVERAL_PIXELS = enum.auto()
     PRODUCT = enum.auto()
     SIZE_CHANGES = enum.auto()
     VOLUME_DIVIDES_UNEVENLY = enum.auto()
@@ -97,6 +98,12 @@ class Fault(_Row):
     def alert_for(self, name: str) -> str:
         has_out = "{_out}" in self.alert and any(map(_is_out, schema_of(name).arguments))
         return self.alert.format(_out="_out" if has_out else "")
+
+
+def is_defined(name: str) -> bool:
+    """False for an aten operator that only a later torch has."""
+    namespace, _, operator = name.partition(".")[0].partition("::")
+    return namespace != "aten" or hasattr(torch.ops.aten, operator)
 
 
 def schema_of(name: str) -> torch.FunctionSchema:

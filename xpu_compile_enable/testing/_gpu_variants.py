@@ -8,6 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from . import _recurrent
 
 aten = torch.ops.aten
 
@@ -47,8 +50,26 @@ def _softmax_backward(
     return into(grad, output, dim, grad.dtype, **{out: grad.new_empty(0)}).to(dtype)
 
 
-KERNELS: dict[str, Callable[..., Tensor]] = {
+def _lstm(*args: Any) -> Any:
+    """Cell by cell: with gradients off, torch would call Intel's oneDNN for the whole layer."""
+    if not torch.is_grad_enabled():
+        args = tree_map_only(Tensor, Tensor.detach, args)
+    with torch.enable_grad():
+        return aten.lstm.input._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
+
+
+# These have no derivative of their own: autograd must see the operations inside them.
+_COMPOSITES: dict[str, Callable[..., Any]] = {
     "aten::scaled_dot_product_attention": _attention,
+    "aten::lstm.input": _lstm,
+}
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    **_COMPOSITES,
+    **_recurrent.KERNELS,
+    "aten::_lazy_clone": torch.clone,  # Borrowed memory cannot be copied on write.
+    # This keeps nn.TransformerEncoder from turning a padded batch into a nested tensor.
+    "aten::_nested_tensor_from_mask_left_aligned": lambda batch, mask: False,
     "aten::_softmax": partial(_softmax, aten._softmax.out),
     "aten::_log_softmax": partial(_softmax, aten._log_softmax.out),
     "aten::_softmax_backward_data": partial(
@@ -65,5 +86,5 @@ _library = torch.library.Library("aten", "IMPL")
 def install() -> None:
     for name, kernel in KERNELS.items():
         _library.impl(name, kernel, "XPU")
-    # Attention has no derivative of its own: autograd must see the operations inside it.
-    _library.impl("scaled_dot_product_attention", _attention, "AutogradXPU")
+    for name, kernel in _COMPOSITES.items():
+        _library.impl(name, kernel, "AutogradXPU")

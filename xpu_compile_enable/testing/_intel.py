@@ -7,13 +7,14 @@ Read from the sources of intel/torch-xpu-ops, not observed on an Intel GPU:
     release/2.6   fe4ac6a68    release/2.10  60bb67cae    release/2.14  a4c530f07
     release/2.7   3ee2bd2f1    release/2.11  80f8591b5    main          ab84f925a
 
-`main` of 2026-08-22 stands for 2.15 and later, whose branches did not exist yet. An aten operator
-that is not listed has a repeatable kernel in every release; one of another namespace has none.
+`main` of 2026-08-22 stands for 2.15 and later, whose branches did not exist yet. Which kernels
+came since was read from native_functions.yaml in torch 2.15 and 2.16. An aten operator that
+is not listed has a repeatable kernel in every release; one of another namespace has none.
 """
 
 from __future__ import annotations
 
-from ._facts import NEVER, Arrival, Fault, Race, When
+from ._facts import NEVER, Arrival, Fault, Race, When, is_defined
 
 LAST_BITS, ORDER = Race.LAST_BITS, Race.ORDER
 
@@ -37,6 +38,7 @@ ARRIVALS = (
     Arrival("_upsample_bilinear2d_aa", "2.7", on_cpu="2.4"),
     Arrival("_upsample_bicubic2d_aa", "2.7", on_cpu="2.5"),
     Arrival("_upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa_backward", "2.7"),
+    Arrival("_upsample_lanczos2d_aa _upsample_lanczos2d_aa_backward", NEVER),
     Arrival("grid_sampler_2d grid_sampler_2d_backward", "2.5", on_cpu="2.4"),
     Arrival("grid_sampler_3d grid_sampler_3d_backward", "2.6"),
 
@@ -70,7 +72,7 @@ ARRIVALS = (
     Arrival("histc kthvalue", "2.6", on_cpu="2.4"),
     Arrival("histogram.bin_ct histogram.bins_tensor median.dim", "2.5"),
     Arrival("_histogramdd_bin_edges _histogramdd_from_bin_cts _histogramdd_from_bin_tensors",
-            NEVER),
+            "2.16"),
 
     # Indexing
     Arrival("index_copy put_ take _embedding_bag_dense_backward", "2.6", on_cpu="2.4"),
@@ -105,7 +107,9 @@ FAULTS = (
     Fault("grid_sampler_3d_backward", "grid_sampler_3d_backward_xpu", LAST_BITS),
 
     # Pooling
-    Fault("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool2d_backward", first="2.5",
+    Fault("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool2d_backward",
+          when=When.POOLS_TO_SEVERAL_PIXELS, first="2.5", last="2.5"),
+    Fault("_adaptive_avg_pool2d_backward", "_adaptive_avg_pool2d_backward", first="2.6",
           last="2.6"),
     Fault("_adaptive_avg_pool2d_backward", "adaptive_avg_pool2d_backward_xpu", first="2.7"),
     Fault("_adaptive_avg_pool3d_backward adaptive_avg_pool3d_backward.grad_input",
@@ -149,6 +153,9 @@ FAULTS = (
     Fault("histogram.bins_tensor", "histogramdd_kernel_xpu", last="2.5"),
     Fault("histogram.bin_ct histogram.bins_tensor", "histogramdd_xpu_kernel_template", first="2.6"),
     Fault("histogram.bin_ct histogram.bins_tensor", race=LAST_BITS, when=When.WEIGHTED),
+    # Inferred: on other devices these share the kernel of `histogram`.
+    Fault("_histogramdd_from_bin_cts _histogramdd_from_bin_tensors",
+          "histogramdd_xpu_kernel_template"),
     Fault("median.dim nanmedian.dim", "median XPU with indices output"),
     Fault("kthvalue", "kthvalue XPU"),
     Fault("topk", race=LAST_BITS, when=When.FEW_OF_A_LONG_SLICE, first="2.13", last="2.13"),
@@ -207,7 +214,7 @@ def faulty_operators() -> set[str]:
     Each is named once, as its row names it. Its in-place and `out=` overloads share its faults.
     """
     missing = {name for arrival in ARRIVALS if arrival.is_missing for name in arrival.names}
-    return missing | {
+    return set(filter(is_defined, missing)) | {
         name
         for row in FAULTS
         for name in row.names

@@ -5,12 +5,15 @@ import torch
 from . import _gpu_variants, _intel
 from ._facts import has_come, schema_of
 
-# These have no CPU kernel, but a generic one that picks a backend by the device's type.
+# These have no CPU kernel. Where they have a generic one, it picks a backend by the device's type.
 _DEVICE_SWITCHES = (
     "aten::copy_",
     "aten::convolution",
     "aten::_convolution",
     "aten::convolution_backward",
+    "aten::ldexp.Tensor",
+    "aten::ldexp.out",
+    "aten::ldexp_",
 )
 
 # CPU kernels that only call other operators. On xpu tensors they reach the device's random
@@ -21,7 +24,8 @@ _MIXING_DEVICES = ("aten::copy_", "aten::copy_sparse_to_sparse_")
 
 
 def install() -> None:
-    for name in {*_aten_operators_with_kernel("CPU"), *_DEVICE_SWITCHES}:
+    generic = _aten_operators_with_kernel("CompositeExplicitAutograd")
+    for name in {*_aten_operators_with_kernel("CPU"), *set(_DEVICE_SWITCHES).intersection(generic)}:
         if name not in _gpu_variants.KERNELS:
             _add_kernel(name)
     _gpu_variants.install()

@@ -1,11 +1,14 @@
 """Fill in `torch.xpu`, whose native half is missing from a build of torch without XPU support."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 
+from . import _memory_statistics, _streams
 from ._rebind import rebind
+
+_LIMIT = "The simulated XPU has no {}. This is a limit of the simulator."
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,7 @@ class _DeviceProperties:
     type: str = "gpu"
     driver_version: str = "0"
     version: str = "0"
-    total_memory: int = 16 * 2**30
+    total_memory: int = _memory_statistics.TOTAL_MEMORY
     has_fp16: bool = True
     has_fp64: bool = True
     has_atomic64: bool = True
@@ -30,12 +33,18 @@ def _select_device(index: int) -> int:
     return 0
 
 
-def _current_stream(device: Any = None) -> torch.Stream:
-    return torch.Stream(device="xpu:0")
+def _synchronize(device: int) -> None:
+    """Work is done by the time its call returns."""
 
 
-def _do_nothing(*args: Any, **kwargs: Any) -> None:
-    """Work is done by the time a call returns, and no memory is cached."""
+def _missing_native_function(name: str) -> NoReturn:
+    if name.startswith("_xpu_"):
+        raise AttributeError(_LIMIT.format(f"torch._C.{name}"))
+    raise AttributeError(f"module 'torch._C' has no attribute '{name}'")
+
+
+def _refuse_class(cls: type, *args: Any, **kwargs: Any) -> NoReturn:
+    raise NotImplementedError(_LIMIT.format(f"torch.xpu.{cls.__name__}"))
 
 
 def install() -> None:
@@ -46,10 +55,9 @@ def install() -> None:
     vars(torch._C).update(
         _xpu_getDevice=lambda: 0,
         _xpu_setDevice=_select_device,
-        _xpu_setStream=_do_nothing,
-        _xpu_synchronize=_do_nothing,
-        _xpu_emptyCache=_do_nothing,
-        _accelerator_isAllocatorInitialized=lambda: False,  # There is no caching allocator.
+        _xpu_synchronize=_synchronize,
+        _xpu_getArchFlags=lambda: None,
+        __getattr__=_missing_native_function,
     )
     vars(torch.xpu).update(
         _initialized=True,
@@ -60,7 +68,10 @@ def install() -> None:
     )
     rebind(torch.xpu, "is_available", lambda: True)
     rebind(torch.xpu, "device_count", lambda: 1)
-    rebind(torch.xpu, "current_stream", _current_stream)
+    _memory_statistics.install()
+    _streams.install()
+    for name in {"XPUGraph", "MemPool"}.intersection(vars(torch.xpu)):
+        getattr(torch.xpu, name).__new__ = _refuse_class
     if hasattr(torch.xpu, "is_current_stream_capturing"):  # Optimizers ask at every step.
         rebind(torch.xpu, "is_current_stream_capturing", lambda: False)
     # The simulator has taken CUDA's place as the process's accelerator.

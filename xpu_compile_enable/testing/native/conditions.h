@@ -75,6 +75,8 @@ inline Condition condition_named(const std::string& name) {
        [](const Call& call) { return call["reduction"].toInt() != at::Reduction::None; }},
       {"NOT_EMPTY", [](const Call& call) { return call.first().numel() > 0; }},
       {"OVERWRITES", [](const Call& call) { return !call["accumulate"].toBool(); }},
+      {"POOLS_TO_SEVERAL_PIXELS",
+       [](const Call& call) { return call.first().size(-2) * call.first().size(-1) != 1; }},
       {"PRODUCT",
        [](const Call& call) {
          return scatters(call) && (reduction(call) == "prod" || reduction(call) == "multiply");

@@ -88,6 +88,8 @@ struct Hooks final : at::XPUHooksInterface {
   Index current_device() const override { return 0; }
   Index getCurrentDevice() const { return 0; }
   void deviceSynchronize(Index) const override {}
+  int32_t getGlobalIdxFromDevice(const c10::Device&) const { return 0; }
+  c10::Device getDeviceFromPtr(void*) const { return kXpu; }
 
   c10::Allocator* getPinnedMemoryAllocator() const override { return PinnedAllocator::get(); }
   bool isPinnedPtr(const void* data) const override { return PinnedAllocator::get()->owns(data); }

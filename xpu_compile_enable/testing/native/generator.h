@@ -18,8 +18,11 @@ class Generator final : public c10::GeneratorImpl {
   void set_current_seed(uint64_t seed) override { impl().set_current_seed(seed); }
   uint64_t current_seed() const override { return impl().current_seed(); }
   uint64_t seed() override { return impl().seed(); }
-  void set_offset(uint64_t offset) override { impl().set_offset(offset); }
-  uint64_t get_offset() const override { return impl().get_offset(); }
+  void set_offset(uint64_t) override { get_offset(); }
+  uint64_t get_offset() const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(
+        false, "The simulated XPU's generators have no offset. This is a limit of the simulator.");
+  }
   void set_state(const c10::TensorImpl& state) override { impl().set_state(state); }
   c10::intrusive_ptr<c10::TensorImpl> get_state() const override { return impl().get_state(); }
 

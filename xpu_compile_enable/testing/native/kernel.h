@@ -103,14 +103,24 @@ class Kernel final : public c10::OperatorKernel {
     Stack arguments = values;
     try {
       call_cpu_kernel(op, values);
-    } catch (const std::exception& error) {
+    } catch (std::exception& error) {
       Call call{op.schema(), arguments};
       auto widening = Widening::to_cure(error, call);
-      if (!widening) throw;
+      if (!widening) {
+        blame_the_simulator_for_a_type(error);
+        throw;
+      }
       widening->widen(call);
       call_cpu_kernel(op, arguments);
       widening->narrow(arguments);
       values = std::move(arguments);
+    }
+  }
+
+  static void blame_the_simulator_for_a_type(std::exception& error) {
+    auto* from_torch = dynamic_cast<c10::Error*>(&error);
+    if (from_torch && from_torch->msg().find("not implemented for '") != std::string::npos) {
+      from_torch->add_context("the simulated XPU has the CPU's types; an Intel GPU may have more");
     }
   }
 

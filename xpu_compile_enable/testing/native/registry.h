@@ -30,6 +30,10 @@ class Registry {
   void add_fallback() {
     library("_", c10::DispatchKey::XPU)
         .fallback(torch::CppFunction::makeFromBoxedFunction<&fallback>());
+    using Key = c10::DispatchKey;
+    for (auto key : {Key::SparseCsrXPU, Key::QuantizedXPU, Key::NestedTensorXPU}) {
+      library("_", key).fallback(torch::CppFunction::makeFromBoxedFunction<&refuse_layout>());
+    }
   }
 
  private:
@@ -37,6 +41,10 @@ class Registry {
     return libraries_
         .try_emplace({name_space, key}, torch::Library::IMPL, name_space, key, __FILE__, __LINE__)
         .first->second;
+  }
+
+  static void refuse_layout(const c10::OperatorHandle&, Stack*) {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, kUnsimulatedLayout);
   }
 
   static void fallback(const c10::OperatorHandle& op, c10::DispatchKeySet keys, Stack* stack) {

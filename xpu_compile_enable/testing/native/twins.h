@@ -10,6 +10,10 @@
 
 namespace simulated_xpu {
 
+inline constexpr const char* kUnsimulatedLayout =
+    "The simulated XPU has no nested, quantized or compressed sparse tensors. This is a limit of "
+    "the simulator.";
+
 class Twins {
  public:
   c10::Storage to_cpu(const c10::Storage& storage) {
@@ -79,9 +83,9 @@ class Twins {
   }
 
   at::Tensor twin(const at::Tensor& tensor, c10::Device device) {
-    TORCH_CHECK_NOT_IMPLEMENTED(
-        tensor.is_sparse() || (tensor.layout() == c10::kStrided && !tensor.is_quantized()),
-        "The simulated XPU has only strided and sparse COO tensors, none of them quantized");
+    bool is_plain =
+        tensor.layout() == c10::kStrided && !tensor.is_quantized() && !tensor.is_nested();
+    TORCH_CHECK_NOT_IMPLEMENTED(is_plain || tensor.is_sparse(), kUnsimulatedLayout);
     auto dtype = tensor.dtype();
     c10::DispatchKeySet keys(c10::computeDispatchKey(std::nullopt, tensor.layout(), device));
     // Autograd's constant zeros have no memory, and only this key says so.
