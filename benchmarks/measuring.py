@@ -55,8 +55,10 @@ def wall_ms(function: Callable[[], object], device: str) -> float:
         getattr(torch, device).synchronize()
         return (time.perf_counter() - start) / calls
 
-    seconds(2)
-    return 1000 * seconds(max(min(_CALLS, int(_SECONDS / seconds(1))), 2))
+    seconds(1)
+    calls = max(min(_CALLS, int(_SECONDS / seconds(1))), 2)
+    seconds(calls // 2)  # both threads and the device come up to speed
+    return 1000 * seconds(calls)
 
 
 def kernel_ms(function: Callable[[], object], device: str, calls: int = 3) -> dict[str, float]:

@@ -34,7 +34,7 @@ def test_ours_is_right_and_repeats(ours_on_a_gpu, family, sample, dtype, launche
     ours, dtype = ours_on_a_gpu, getattr(torch, dtype)
     expected = sample.run("cpu", torch.float64)
     narrow_float64 = (family.name, dtype) == ("scatter", torch.float64)  # these stay with torch
-    operators = due(family, sample, ours.device, "torch" if narrow_float64 else ours.route)
+    operators = due(family, sample, ours.device, "torch" if narrow_float64 else ours.route, dtype)
     try:
         with ours.serving(*operators).running():
             first, second = (sample.run(ours.device, dtype) for _ in range(2))
@@ -100,7 +100,7 @@ def test_every_operator_has_a_sample(family):
         row.name for sample in family.module.SAMPLES for row, *_ in stock_calls(family, sample)
     }
     only_elsewhere = {"aten::cudnn_grid_sampler_backward"}
-    for row in family.operators:
+    for row in filter(lambda row: row.function, family.rows_for(["xpu", "cuda", "cpu"])):
         is_a_form = any(argument.is_out for argument in schema_of(row.name).arguments)
         assert row.name in reached | only_elsewhere or is_a_form
 

@@ -60,10 +60,15 @@ def test_samples(ours_on_a_gpu, family, op_db):
         for op in entries_of(family, op_db):
             if "histogram" in op.name and ours.device == "cuda":
                 continue
-            samples = op.sample_inputs("cpu", torch.float64, requires_grad=op.supports_autograd)
+            dtype = torch.float64 if op.supports_dtype(torch.float64, "cpu") else torch.int64
+            samples = op.sample_inputs("cpu", dtype, requires_grad=op.supports_autograd)
+            # It draws its windows from the device's own generator.
+            reference = ours.device if "fractional" in op.name else "cpu"
             for sample in itertools.islice(samples, SAMPLES_OF_AN_ENTRY):
+                if ours.device == "cuda" and sample.input.dim() == 0:
+                    continue  # torch's own deterministic scatter fails on a scalar
                 calls.clear()
-                expected = both_passes(op, sample, "cpu")
+                expected = [result.cpu() for result in both_passes(op, sample, reference)]
                 if rows := [row for row, *_ in calls if row.devices([ours.device])]:
                     cases.append((op, sample, expected))
                     due |= {row.name for row in rows if not (row.only_if or row.for_speed)}

@@ -133,9 +133,9 @@ def test_large_factors(ours, rank, mode, inputs, outputs):
 
 @serves("upsample_linear1d_backward")
 def test_weights_keep_their_digits_far_along_an_axis(ours):
-    """In float32, a coordinate near 9,000 has only three decimals."""
-    resize = functools.partial(F.interpolate, size=9377, mode="linear")
-    ours.assert_matches_stock(resize, leaf(noise(1, 1, 9001).float()), forward=False)
+    """In float32, a coordinate near 6,000 has only three decimals."""
+    resize = functools.partial(F.interpolate, size=14000, mode="linear")
+    ours.assert_matches_stock(resize, leaf(noise(1, 1, 6000).float()), forward=False)
 
 
 @bilinear
@@ -170,3 +170,14 @@ def test_a_kernel_that_varies_and_says_nothing_is_not_trusted(xpu, gpu):
         assert len(gradients(lambda: torch.ops.aten.upsample_bilinear2d(maps, [9, 9], False))) > 1
     with gpu.running():
         assert len(gradients(lambda: F.interpolate(maps, 9, mode="bilinear"))) == 1
+
+
+@serves("_upsample_lanczos2d_aa", "_upsample_lanczos2d_aa_backward")
+def test_lanczos_resizing_runs_on_the_cpu(xpu, gpu):
+    if not hasattr(torch.ops.aten, "_upsample_lanczos2d_aa"):
+        pytest.skip("this torch has none")
+    resize = functools.partial(F.interpolate, size=4, mode="lanczos", antialias=True)
+    maps = leaf(noise(1, 2, 9, 7).float())
+    with pytest.raises(NotImplementedError):
+        resize(maps.to(xpu))
+    gpu.assert_matches_stock(resize, maps)

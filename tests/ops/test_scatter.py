@@ -125,10 +125,14 @@ def test_the_fast_scatters_match_one_cpu_thread(fast, name, case, in_place):
 
 @serves("index_add")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("width", [3, 35], ids=["fixed point", "sorted"])
-def test_index_add_sums_in_float32(fast, dtype, width):
-    index = indices(3, 400).sort().values
-    source, start = noise(400, width, dtype=dtype).abs(), noise(4, width, dtype=dtype)
+@pytest.mark.parametrize(
+    ("terms", "width"),
+    [(400, 3), (600, 35), (150, 35)],
+    ids=["fixed point", "sorted", "short lists"],
+)
+def test_index_add_sums_in_float32(fast, dtype, terms, width):
+    index = indices(3, terms).sort().values
+    source, start = noise(terms, width, dtype=dtype).abs(), noise(4, width, dtype=dtype)
     fast.assert_matches_stock(
         lambda x, i, s: x.index_add(0, i, s, alpha=-2), start, index.int(), source
     )
@@ -197,6 +201,7 @@ BAD_INDEX = {
     "scatter": ("", lambda x, i: x[:, 0].scatter(0, i, x[:2, 0])),
     "scatter_add": ("", lambda x, i: x[:, 0].scatter_add(0, i, x[:2, 0])),
     "one term": ("", lambda x, i: x[:, 0].scatter_add(0, i[1:], x[:1, 0])),
+    "sorted": ("", lambda x, i: x.index_add(0, i.repeat(300), x[:2].repeat(300, 1))),
     "index_add": ("", lambda x, i: x.index_add(0, i, x[:2])),
 }
 

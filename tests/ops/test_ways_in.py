@@ -54,7 +54,7 @@ def everything(maps, boxes):
         F.max_pool3d(maps, [2, 3, 3], [1, 2, 2]),
         F.avg_pool3d(maps, [2, 3, 3], [1, 2, 2]),
         F.pad(maps[0], [2, 3], mode="reflect"),
-        F.pad(maps, [2, 3, -1, 1], mode="replicate"),
+        torch.ops.aten.replication_pad2d(maps, [2, 3, -1, 1]),
         maps.median(1)[0],
         maps.index_reduce(1, target[0, 0, :4], maps, "mean"),
         maps.take(target),

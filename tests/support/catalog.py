@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 import xpu_compile_enable as xce
 from xpu_compile_enable._core.torch_private import find_operator, register_kernel
+from xpu_compile_enable._core.settings import DEVICES
 from xpu_compile_enable._core.undo import Undo
 from xpu_compile_enable._engine.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES
@@ -39,7 +40,7 @@ def watching(family):
 
     xce.disable()
     with Undo() as undo:
-        for row in family.operators:
+        for row in family.rows_for(DEVICES):
             for form in forms_of(row.name):
                 watcher = functools.partial(watch, row, form)
                 register_kernel(undo, form.name, "BackendSelect", watcher, with_keyset=True)
@@ -54,7 +55,7 @@ def stock_calls(family, sample):
     return calls
 
 
-def due(family, sample, device, route):
+def due(family, sample, device, route, dtype=torch.float32):
     """The operators, without their namespace, that our code must serve for this sample."""
     if sample.without == device:
         pytest.skip(f"torch has no such operator on {device}")
@@ -64,7 +65,7 @@ def due(family, sample, device, route):
         wanted = row.runs_on_the_cpu(device) or not row.only_if or row.only_if(inputs)
         if row.devices([device]) and wanted and (route == "triton" or not row.for_speed):
             names.add(row.name.partition("::")[2])
-    if (sample.name, device) == ("grid_sample aligned", "cuda"):
+    if (sample.name, device) == ("grid_sample aligned", "cuda") and dtype != torch.bfloat16:
         names = {"cudnn_grid_sampler_backward"}
     if not names:
         pytest.skip("the stock kernel serves here")

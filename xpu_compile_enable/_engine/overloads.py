@@ -59,6 +59,8 @@ class Form:
         """Write the functional form's results where this call wants them."""
         targets = self.targets(args, kwargs)
         for target, result in zip(targets, results if isinstance(results, tuple) else [results]):
+            if target.shape != result.shape and any(target is argument for argument in args):
+                raise RuntimeError(f"unsupported operation: {self.name} would resize its own input")
             if target is not result:
                 self._write(target, result)
         return targets[0] if len(targets) == 1 else tuple(targets)

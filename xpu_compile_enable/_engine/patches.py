@@ -24,9 +24,9 @@ def _patch_of(family: Family) -> Patch:
     def probe(module: ModuleType, settings: Settings) -> None:
         from .._core.torch_private import require_operator
 
-        if not any(row.devices(settings.devices) for row in family.operators):
+        if not (rows := family.rows_for(settings.devices)):
             raise NotNeeded("upstream's kernels are deterministic on the selected devices")
-        for row in family.operators:
+        for row in rows:
             require_operator(row.name)
 
     def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
@@ -39,7 +39,7 @@ def _patch_of(family: Family) -> Patch:
     def arm(settings: Settings, undo: Undo) -> None:
         from .dispatch import take_over
 
-        for row in family.operators:
+        for row in family.rows_for(settings.devices):
             take_over(family, row, row.devices(settings.devices), settings, undo)
 
     remove_when = "upstream's kernels are deterministic, and as fast, on XPU and CUDA"

@@ -18,6 +18,7 @@ _INTEL = "https://github.com/intel/torch-xpu-ops/"
 _INTEL_SOURCES = _INTEL + "blob/main/src/ATen/native/xpu/"
 
 _IN_2_4, _TO_2_5 = Span(before=(2, 5)), Span(before=(2, 6))
+_IN_2_11, _WITH_LANCZOS = Span((2, 11), (2, 12)), Span((2, 12))
 _MAXIMUM = 2  # EmbeddingBag's code for mode="max"
 _LENGTHS = ("targets", "input_lengths", "target_lengths")
 # Where speed is the only gain, CPU tensors must not pay for it: see `_engine/dispatch.py`.
@@ -37,8 +38,6 @@ def _cumsum_is_floating(inputs: dict[str, Any]) -> bool:
     dtype = inputs["dtype"] or inputs["self"].dtype
     return dtype.is_floating_point or dtype.is_complex
 
-
-_IN_2_11 = Span((2, 11), (2, 12))
 
 # fmt: off
 FAMILIES = (
@@ -95,6 +94,8 @@ FAMILIES = (
         Operator("aten::_upsample_bicubic2d_aa_backward", "antialiased_cubic_backward",
                  "upsample_bicubic2d_aa_backward"),
         missing_on_xpu("aten::_upsample_bicubic2d_aa", _IN_2_4),
+        missing_on_xpu("aten::_upsample_lanczos2d_aa", _WITH_LANCZOS),
+        missing_on_xpu("aten::_upsample_lanczos2d_aa_backward", _WITH_LANCZOS),
         waits_for=decompositions.MODULE, also=decompositions.skip_for_resizing,
         upstream=_TORCH + "issues/50198",
     ),

@@ -1,12 +1,7 @@
-"""The backward of ctc_loss.
-
-Its backward variables are the forward variables of the reversed problem, so the stock forward,
-which is deterministic, computes them. What is left is a sum of each class's states.
-"""
+"""The backward of ctc_loss."""
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 from typing import Callable, Union
 
@@ -14,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..primitives import scatter
+from ..primitives import ctc
 from .rows import Call
 from .samples import Sample, integers, learned
 
@@ -36,43 +31,8 @@ def backward(
     frames, labels = (
         x.tolist() if isinstance(x, Tensor) else x for x in (input_lengths, target_lengths)
     )
-    (steps, batch, classes), states, device = log_probs.shape, log_alpha.shape[2], log_probs.device
-    if targets.dim() == 2:
-        starts = [row * targets.shape[1] for row in range(batch)]
-    else:
-        starts = [0, *itertools.accumulate(labels)][:batch]
-    frame_count, label_count, start = torch.tensor([frames, labels, starts], device=device)[
-        :, :, None
-    ]
-    ramp = torch.arange(max(steps, states, batch), device=device)
-    item, step, state = ramp[:batch, None], ramp[:steps], ramp[:states]
-
-    # A state is a label or the blank between two. Those past a target's end get the blank too.
-    last_step, last_state = frame_count - 1 - step, 2 * label_count - state
-    pool = F.pad(targets.flatten().to(device, torch.int64), (0, 1), value=blank)
-    label = pool[(start + state // 2).where((last_state > 0) & (state % 2 == 1), -1)]
-    back_step, back_state = last_step.clamp(min=0), last_state.clamp(min=0)
-    _, log_beta = torch.ops.aten._ctc_loss.default(
-        log_probs[back_step.T, item.T], label.gather(1, back_state[:, 1::2]), frames, labels, blank
-    )
-
-    # Each state's share of the likelihood, as [batch, states, steps].
-    shares = log_beta[item[:, None], back_step[:, None], back_state[:, :, None]]
-    del log_beta
-    shares.add_(log_alpha.mT).add_(loss[:, None, None])
-    shares.sub_(log_probs.permute(1, 2, 0).gather(1, label[:, :, None].expand_as(shares))).exp_()
-    shares.masked_fill_(last_state[:, :, None] < 0, 0)
-    by_class = log_probs.new_zeros(batch, classes, steps)
-    scatter.add(by_class, label[:, :, None].expand_as(shares), shares, call.route)
-    del shares
-
-    # As in the stock kernel, a loss or a log-probability that is infinite gives NaN.
-    result = log_probs.exp().sub_(by_class.permute(2, 0, 1)).add_(log_probs, alpha=0)
-    result *= grad.add(loss, alpha=0)[:, None]
-    unused = last_step < 0
-    if zero_infinity:
-        unused |= loss[:, None] == torch.inf
-    return result.masked_fill_(unused.T[:, :, None], 0).contiguous()
+    options = ctc.Options(frames, labels, blank, zero_infinity)
+    return ctc.gradient(log_probs, targets, log_alpha, loss, grad, options, call.route)
 
 
 def _loss(scores: Tensor, targets: Tensor) -> Tensor:

@@ -61,7 +61,7 @@ def _resize(mode: str, size: int, *shape: int, antialias: bool = False, note: st
     return Sample(f"interpolate {mode}{' antialias' * antialias}{note}", function, of_shape(*shape))
 
 
-_new_widths = itertools.cycle(range(40, 4000, 7))
+_new_widths = (40 + turn * 1237 % 3961 for turn in itertools.count())  # any few span the range
 
 
 def _to_a_new_size(maps: Tensor) -> Tensor:

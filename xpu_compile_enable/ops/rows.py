@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from types import ModuleType
 from typing import Any, Callable
 
@@ -84,6 +84,10 @@ class Family:
     ) -> None:
         self.name, self.why, self.operators = name, why, operators
         self.upstream, self.waits_for, self.also = upstream, waits_for, also
+
+    def rows_for(self, selected: Collection[str]) -> list[Operator]:
+        """Those that we take over on any of these devices."""
+        return [row for row in self.operators if row.devices(selected)]
 
     @functools.cached_property
     def module(self) -> ModuleType:

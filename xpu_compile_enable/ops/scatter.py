@@ -21,8 +21,7 @@ _OUT_OF_RANGE = "scatter: an index is out of bounds"
 
 
 def _write(
-    is_fast: Callable[..., bool],
-    write: Callable[..., None],
+    write_if_fast: Callable[..., bool],
     call: Call,
     input: Tensor,
     dim: int,
@@ -37,14 +36,11 @@ def _write(
     if call.in_place and result is not input and input.is_contiguous():
         return NotImplemented  # the arguments may overlap, which is an error
     arguments = lines.as_lines(result, dim, index, source)
-    if not is_fast(*arguments, call.route):
-        return NotImplemented
-    write(*arguments, call.route, _OUT_OF_RANGE)
-    return result
+    return result if write_if_fast(*arguments, call.route, _OUT_OF_RANGE) else NotImplemented
 
 
-scatter = partial(_write, primitive.assigns_fast, primitive.assign)
-scatter_add = partial(_write, primitive.adds_fast, primitive.add)
+scatter = partial(_write, primitive.assign_if_fast)
+scatter_add = partial(_write, primitive.add_if_fast)
 
 
 def index_add(
@@ -80,7 +76,8 @@ def _add(name: str, slots: int, *shape: int) -> Sample:
 SAMPLES = (
     _gather("of neighbours", 2, (2, 3, 9), 2, 3, 40),
     _gather("of a class", 1, (2, 5, 7), 2, 1, 7),
-    _add("index_add", 5, 90, 16),
+    _add("index_add", 5, 600, 16),
+    _gather("of tokens", 1, (2, 9, 16), 2, 12),
     Sample("sort", lambda x: x.sort(stable=True).values, of_shape(3, 40)),
     Sample("max(dim)", lambda x: x.max(1).values, of_shape(3, 5, 7)),
 )

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..primitives import scatter as primitive
+from ..runtime.tensors import FLOATS
 from . import lines
 from .rows import Call
 from .samples import Sample, integers, learned, uniform
@@ -31,7 +32,9 @@ def scatter_reduce(
     target = (part.float() if half else part).contiguous()
     totals, index, source = lines.as_lines(target, dim, index, source.to(target.dtype))
     if reduce == "mean" or not include_self:
-        counts = torch.zeros_like(totals, dtype=torch.int64)
+        counts = torch.zeros_like(
+            totals, dtype=torch.float32 if input.dtype in FLOATS[:3] else torch.int64
+        )
         primitive.add(counts, index, counts.new_ones(()).expand(index.shape), call.route)
         if not include_self:
             totals.masked_fill_(counts > 0, reduce == "prod")

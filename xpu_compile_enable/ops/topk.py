@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ..primitives.selection import stable_order
 from .rows import Call
 from .samples import Sample
 
@@ -16,11 +17,8 @@ def topk(
         return NotImplemented
     if input.is_complex() or input.dtype == torch.bool:
         return NotImplemented
-    values, indices = (
-        part.narrow(dim, 0, k).clone(memory_format=torch.contiguous_format)
-        for part in input.sort(dim=dim, descending=largest, stable=True)
-    )
-    return values, indices
+    indices = stable_order(input, dim, largest).narrow(dim, 0, k).contiguous()
+    return input.gather(dim, indices), indices
 
 
 def _scores() -> tuple[Tensor]:

@@ -53,9 +53,15 @@ class Primitive:
             return self._forced(*args)
         return self._take(self._choose(route, *args), *args)
 
-    def has_triton(self, route: str, *args: Any) -> bool:
-        """Whether Triton will serve this call, for callers that have something better than plain."""
-        return route == "triton" or self._choose(route, *args).route == "triton"
+    def only_with_triton(self, route: str, *args: Any) -> bool:
+        """For callers that have something better than the plain form. False if it did not run."""
+        if route == "triton":
+            self._forced(*args)
+        elif (choice := self._choose(route, *args)).route == "triton":
+            self._take(choice, *args)
+        else:
+            return False
+        return True
 
     def _choose(self, route: str, *args: Any) -> Choice:
         device = args[0].device

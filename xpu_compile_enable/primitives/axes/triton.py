@@ -37,12 +37,12 @@ def transpose(stack: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor
     outer, inner, device = stack.shape[0], stack.shape[-1], stack.device
     inputs, working = [axis.inputs for axis in axes], working_dtype(stack)
     result = unfilled((outer, *inputs, inner), dtype, device)
-    if pads := axes[0].rule in (Rule.REFLECT, Rule.REPLICATE):
-        readers, weights, starts = stack, stack, [axis.origin for axis in axes]  # needs no table
+    if pads := axes[0].rule in (Rule.REFLECT, Rule.REPLICATE):  # these need no table
+        readers, weights, places = stack, stack, {axis: (0, axis.origin) for axis in axes}
     else:
-        readers, weights, starts = _write_tables(axes, working, device)
-    by_axis = [(axis.inputs, axis.outputs, start) for axis, start in zip(axes, starts)]
-    depth, height, width = [(1, 1, 0)] * (3 - len(axes)) + by_axis
+        readers, weights, places = _write_tables(axes, working, device)
+    by_axis = [(axis.inputs, axis.outputs, *places[axis]) for axis in axes]
+    depth, height, width = [(1, 1, 0, 0)] * (3 - len(axes)) + by_axis
 
     tuning = (_INNER_LINES if inner > 1 else _OUTER_LINES).on(device)
     line_blocks = (
@@ -59,22 +59,24 @@ def transpose(stack: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor
 
 def _write_tables(
     axes: Sequence[Axis], dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor, list[int]]:
-    """The axes' tables, one after another, and where the weights of each start."""
-    mosts = [axis.most_readers for axis in axes]
-    sizes = [most * axis.inputs for most, axis in zip(mosts, axes)]
-    readers = unfilled((2 * sum([axis.inputs for axis in axes]),), torch.int32, device)
-    weights, tuning = unfilled((sum(sizes),), dtype, device), _TABLE.on(device)
-    column, starts = 0, [0]
-    for axis, most, size in zip(axes, mosts, sizes):
+) -> tuple[Tensor, Tensor, dict[Axis, tuple[int, int]]]:
+    """The axes' tables, one after another, and where each one's readers and weights start."""
+    places, mosts, column, start = {}, {axis: axis.most_readers for axis in axes}, 0, 0
+    for axis, most in mosts.items():
+        places[axis] = column, start
+        column, start = column + axis.inputs, start + most * axis.inputs
+    readers, weights = (
+        unfilled((2 * column,), torch.int32, device),
+        unfilled((start,), dtype, device),
+    )
+    tuning = _TABLE.on(device)
+    for axis, most in mosts.items():
         write_table(
-            (blocks(size, tuning["BLOCK"]), 1),
-            readers, weights, column, starts[-1], most, *axis[1:-1], int(axis.counts_padding),
+            (blocks(most * axis.inputs, tuning["BLOCK"]), 1),
+            readers, weights, *places[axis], most, *axis[1:-1], int(axis.counts_padding),
             RULE=int(axis.rule), **tuning,
         )  # fmt: skip
-        column += axis.inputs
-        starts.append(starts[-1] + size)
-    return readers, weights, starts
+    return readers, weights, places
 
 
 @Kernel
@@ -87,12 +89,15 @@ def _gather(
     inner: int,
     depth: int,
     layers: int,
+    z_column: int,
     z_start: tl.int64,
     height: int,
     rows: int,
+    y_column: int,
     y_start: tl.int64,
     width: int,
     columns: int,
+    x_column: int,
     x_start: tl.int64,
     RULE: tl.constexpr,
     RANK: tl.constexpr,
@@ -101,13 +106,16 @@ def _gather(
     PIXELS: tl.constexpr,
     LINES: tl.constexpr,
 ) -> None:
-    """Each axis has its inputs, its outputs, and the start of its weights, or its origin."""
+    """Each axis has its inputs, its outputs, and its place in the tables, or with none, its origin."""
     pixels, cells = depth * height * width, layers * rows * columns
     tiles, line_blocks = tl.cdiv(pixels, PIXELS), tl.cdiv(inner, LINES) if INNER else 1
     block, tile = tl.program_id(0) % line_blocks, tl.program_id(0) // line_blocks
     item = (tile // tiles).to(tl.int64)
     # Pixels come first: where it sees no contiguous run, Triton lays its lanes along that dimension.
-    pixel, line = tile % tiles * PIXELS + tl.arange(0, PIXELS)[:, None], tl.arange(0, LINES)[None, :]
+    pixel, line = (
+        tile % tiles * PIXELS + tl.arange(0, PIXELS)[:, None],
+        tl.arange(0, LINES)[None, :],
+    )
     if INNER:
         line += block * LINES
         source, target = stack + item * cells * inner + line, result + item * pixels * inner + line
@@ -121,9 +129,12 @@ def _gather(
     own = tl.minimum(pixel, pixels - 1)
     x = own % width if RANK > 1 else own
     y, z = (own // width % height if RANK > 2 else own // width), own // width // height
-    y_readers = readers + (2 * depth if RANK > 2 else 0)
-    x_readers = y_readers + (2 * height if RANK > 1 else 0)
-    z_first, z_count, z_most = _readers(z, readers, depth, layers, z_start, RULE, RANK > 2)
+    z_readers, y_readers, x_readers = (
+        readers + 2 * z_column,
+        readers + 2 * y_column,
+        readers + 2 * x_column,
+    )
+    z_first, z_count, z_most = _readers(z, z_readers, depth, layers, z_start, RULE, RANK > 2)
     y_first, y_count, y_most = _readers(y, y_readers, height, rows, y_start, RULE, RANK > 1)
     x_first, x_count, x_most = _readers(x, x_readers, width, columns, x_start, RULE, True)
     for k in range(z_most):

@@ -17,9 +17,12 @@ from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
 from ...runtime.tuning import channel_class
 from . import plain
-from .rules import BITS, MAX_TERMS, Way, way_to_add
+from .rules import BITS, FEW_TERMS, MAX_TERMS, Way, way_to_add
 
-__all__ = ["add", "adds_fast", "assign", "assigns_fast", "multiply"]
+__all__ = ["add", "add_if_fast", "assign", "assign_if_fast", "multiply"]
+
+# These two ways do some work for every slot, and torch's fallback only for every term.
+_SLOTS_FOR_A_TERM = {Way.SORTED: 64, Way.FIXED_POINT: 16}
 
 
 def add(result: Tensor, index: Tensor, source: Tensor, route: str, complaint: str = "") -> None:
@@ -46,18 +49,22 @@ def multiply(result: Tensor, index: Tensor, source: Tensor, complaint: str = "")
         plain.multiply_into(result, index, source, complaint)
 
 
-def adds_fast(result: Tensor, index: Tensor, source: Tensor, route: str) -> bool:
-    """Whether kernels would serve `add`, and the result is not so sparse as to slow them."""
-    way = way_to_add(result, index)
-    room = {None: 0, Way.ALONE: result.shape[1], Way.SORTED: 64, Way.FIXED_POINT: 16}[way]
-    fits = index.shape[1] <= MAX_TERMS and 0 < result.shape[1] <= room * index.shape[1]
-    return fits and ADD.has_triton(route, result, index, source, "")
+def add_if_fast(result: Tensor, index: Tensor, source: Tensor, route: str, complaint: str) -> bool:
+    """`add`, if kernels serve it and the result is not so sparse as to slow them. None is empty."""
+    way, terms = way_to_add(result, index), index.shape[1]
+    sparse = way in _SLOTS_FOR_A_TERM and result.shape[1] > _SLOTS_FOR_A_TERM[way] * terms
+    if way is None or sparse or terms > MAX_TERMS:
+        return False
+    return ADD.only_with_triton(route, result, index, source, complaint)
 
 
-def assigns_fast(result: Tensor, index: Tensor, source: Tensor, route: str) -> bool:
-    """Whether kernels would serve `assign`."""
-    fits = result.itemsize in BITS and max(index.shape[1], result.shape[1]) <= MAX_TERMS
-    return fits and ASSIGN.has_triton(route, *_as_integers(result, index, source), "")
+def assign_if_fast(
+    result: Tensor, index: Tensor, source: Tensor, route: str, complaint: str
+) -> bool:
+    """`assign`, if kernels serve it. None is empty."""
+    if result.itemsize not in BITS or max(index.shape[1], result.shape[1]) > MAX_TERMS:
+        return False
+    return ASSIGN.only_with_triton(route, *_as_integers(result, index, source), complaint)
 
 
 def _has_work(result: Tensor, index: Tensor, complaint: str) -> bool:
@@ -83,20 +90,21 @@ def _triton() -> ModuleType:
 
 def _add_variant(result: Tensor, index: Tensor, *_: Any) -> tuple[Any, ...]:
     way = way_to_add(result, index)
-    inner = channel_class(index.shape[2]) if way == Way.SORTED else 3
-    return result.dtype, index.dtype, way == Way.ALONE, inner
+    terms = 1 if way == Way.ALONE else FEW_TERMS + 9 if way == Way.SORTED else 150
+    inner = channel_class(index.shape[2]) if way in (Way.SHORT_LISTS, Way.SORTED) else 3
+    return result.dtype, index.dtype, terms, inner
 
 
 def _assign_variant(result: Tensor, index: Tensor, *_: Any) -> tuple[Any, ...]:
-    return result.dtype, index.dtype, index.shape[1] == 1, 3
+    return result.dtype, index.dtype, 1 if index.shape[1] == 1 else 150, 3
 
 
 def _example(
-    dtype: torch.dtype, index_dtype: torch.dtype, alone: bool, inner: int
+    dtype: torch.dtype, index_dtype: torch.dtype, terms: int, inner: int
 ) -> tuple[Any, ...]:
-    shape = 2, 1 if alone else 200, inner
-    index = (wave(torch.float32, *shape[:2], 3 if inner == 3 else 1) * 3 + 3).to(index_dtype)
-    index[1, :150] = 2  # so many in one slot have a kernel of their own
+    shape = 2, terms, inner
+    index = (wave(torch.float32, 2, terms, 3 if inner == 3 else 1) * 3 + 3).to(index_dtype)
+    index[1, :140] = 2  # so many in one slot have a kernel of their own
     result, source = (wave(torch.float32, *size) * 99 for size in [(2, 7, inner), shape])
     return result.to(dtype), index.expand(shape), source.to(dtype), ""
 

@@ -15,7 +15,8 @@ _TERMS_AT_ONCE = 2**21  # each takes about 100 bytes
 def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> Tensor:
     for some in _whole_lines(index):
         part = result[some]
-        positions, terms = _entries(part, index[some], source[some], complaint)
+        positions, in_range = _positions(part, index[some], complaint)
+        terms = source[some].flatten().where(in_range, False)
         if part.is_complex():
             for half, values in enumerate((terms.real, terms.imag)):
                 _add(torch.view_as_real(part).view(-1), 2 * positions + half, values)
@@ -33,7 +34,8 @@ def _add(flat: Tensor, positions: Tensor, terms: Tensor) -> None:
 
 def assign(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> Tensor:
     for some in _whole_lines(index):
-        positions, terms = _entries(result[some], index[some], source[some], complaint)
+        positions, in_range = _positions(result[some], index[some], complaint)
+        positions, terms = positions[in_range], source[some].flatten()[in_range]
         positions, order = positions.sort(stable=True)
         # Every term writes the value of its slot's last, so the order of the writes does not matter.
         last = torch.searchsorted(positions, positions, right=True) - 1
@@ -43,7 +45,8 @@ def assign(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -
 
 def multiply_into(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> None:
     for some in _whole_lines(index):
-        positions, terms = _entries(result[some], index[some], source[some], complaint)
+        positions, in_range = _positions(result[some], index[some], complaint)
+        terms = source[some].flatten().where(in_range, True)
         positions, order = positions.sort(stable=True)
         products = terms[order].to(
             working_dtype(terms) if terms.is_floating_point() else terms.dtype
@@ -60,14 +63,13 @@ def _whole_lines(index: Tensor) -> list[slice]:
     return list(slices(len(index), _TERMS_AT_ONCE // index[0].numel()))
 
 
-def _entries(
-    result: Tensor, index: Tensor, source: Tensor, complaint: str
-) -> tuple[Tensor, Tensor]:
-    """The position in the flat result of each term that is in range, and those terms."""
+def _positions(result: Tensor, index: Tensor, complaint: str) -> tuple[Tensor, Tensor]:
+    """Each term's position in the flat result, or the nearest one, and whether it is in range."""
     outer, slots, inner = result.shape
-    in_range = (index >= 0) & (index < slots)
+    slot = index.clamp(0, slots - 1)
+    in_range = (slot == index).flatten()
     if complaint:
         assert_on_device(in_range.all(), complaint)
     first_slot = torch.arange(outer, device=index.device)[:, None, None] * slots
-    positions = (first_slot + index) * inner + torch.arange(inner, device=index.device)
-    return positions[in_range], source[in_range]
+    positions = (first_slot + slot) * inner + torch.arange(inner, device=index.device)
+    return positions.flatten(), in_range

@@ -11,11 +11,13 @@ from ...runtime.tensors import FLOATS
 from ...runtime.tuning import FEW_CHANNELS
 
 MAX_TERMS = 2**30  # along the indexed dimension
+FEW_TERMS = 512
 BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
 
 
 class Way(enum.Enum):
     ALONE = "no two terms can meet"
+    SHORT_LISTS = "a wide row shares one index, and a line has few terms"
     SORTED = "a wide row shares one index"
     FIXED_POINT = "each term has an index of its own"
 
@@ -29,5 +31,5 @@ def way_to_add(result: Tensor, index: Tensor) -> Way | None:
         return Way.ALONE
     wide = inner >= FEW_CHANNELS and index.stride(2) == 0
     if wide and outer * max(terms, result.shape[1]) <= MAX_TERMS:
-        return Way.SORTED
+        return Way.SHORT_LISTS if terms <= FEW_TERMS else Way.SORTED
     return None if result.dtype == torch.float64 else Way.FIXED_POINT

@@ -17,6 +17,7 @@ from ...runtime.tensors import slices
 from ...runtime.tuning import Tuning, blocks
 from ..sorted_sums.triton import add_rows
 from . import triton_fixed_point as fixed_point
+from . import triton_short_lists
 from .rules import MAX_TERMS, Way, way_to_add
 from .triton_fixed_point import take_term
 
@@ -35,6 +36,8 @@ def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> T
     if way == Way.ALONE:
         for part in _parts(result, *_lines_at_once(result, MAX_TERMS), slots):
             _launch(_ADD, part, result, index, source, flags)
+    elif way == Way.SHORT_LISTS:
+        triton_short_lists.add_rows(result, index, source, flags)
     elif way == Way.SORTED:
         keys = unfilled((outer * terms, 1), torch.int32, result.device)
         every_row = slice(0, outer), slice(0, slots), slice(0, 1)
@@ -48,8 +51,9 @@ def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> T
         )
         sums = fixed_point.Sums(outer_at_once * window * inner_at_once, terms, result.device)
         for part in _parts(result, outer_at_once, inner_at_once, window):
+            scratch = sums.start()
             for step in (_PEAK, _SUM):
-                _launch(step, part, result, index, source, flags, *sums.scratch, shift=sums.shift)
+                _launch(step, part, result, index, source, flags, *scratch, shift=sums.shift)
             a, b, c = (run.stop - run.start for run in part)
             start = (part[0].start * slots + part[1].start) * inner + part[2].start
             sums.finish(result, start, a * b * c, (b, c, slots, inner))

@@ -15,8 +15,8 @@ from ...runtime.launching import Kernel
 from ...runtime.memory import unfilled
 from ...runtime.tuning import Tuning, blocks
 
-# A destination takes 12 bytes of scratch. So that is 48 MiB, or for one long line, up to 192 MiB.
-_AT_ONCE, MAX_WINDOW = 2**22, 2**24
+# A destination takes 12 bytes of scratch. So that is 36 MiB, or for one long line, up to 192 MiB.
+_AT_ONCE, MAX_WINDOW = 3 * 2**20, 2**24
 
 _FINISH = Tuning(nvidia=dict(BLOCK=512, num_warps=4), intel=dict(BLOCK=128, num_warps=4))
 _NOT_FINITE = tl.constexpr(255)  # the exponent of Inf and NaN
@@ -34,15 +34,20 @@ class Sums:
     """Scratch for `size` destinations, of which none gets more than `terms` terms."""
 
     def __init__(self, size: int, terms: int, device: torch.device) -> None:
-        size += -size % 4
-        memory = unfilled((3 * size,), torch.int32, device).zero_()
-        self.scratch = memory[:size], memory[size:].view(torch.int64)  # peaks and totals
+        size += -size % _FINISH.on(device)["BLOCK"]  # so that `_finish` needs no mask
+        self._memory = unfilled((3 * size,), torch.int32, device)
+        self._scratch = self._memory[:size], self._memory[size:].view(torch.int64)
         self.shift = 39 - terms.bit_length()  # 24 bits of mantissa, these, and room for all terms
+
+    def start(self) -> tuple[Tensor, Tensor]:
+        """The peaks and the totals, at zero."""
+        self._memory.zero_()
+        return self._scratch
 
     def finish(
         self, result: Tensor, start: int, count: int, box: tuple[int, int, int, int] | None = None
     ) -> None:
-        """Write `count` sums to `result` from element `start` on, and clear the scratch.
+        """Write `count` sums to `result` from element `start` on.
 
         With a `box`, add them to a part of [outer, slots, inner]. It has that part's slots and
         inner size, and then the whole's.
@@ -50,7 +55,7 @@ class Sums:
         tuning = _FINISH.on(result.device)
         _finish(
             (blocks(count, tuning["BLOCK"]), 1),
-            *self.scratch, result, self.shift, start, count, *(box or (1, 1, 1, 1)),
+            *self._scratch, result, self.shift, start, count, *(box or (1, 1, 1, 1)),
             ADD=box is not None, **tuning,
         )  # fmt: skip
 
@@ -99,10 +104,7 @@ def _finish(
     BLOCK: tl.constexpr,
 ) -> None:
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    peak = tl.load(peaks + own, own < count, 0)
-    total = tl.load(totals + own, peak > 0, 0)
-    tl.store(peaks + own, 0, peak > 0)
-    tl.store(totals + own, 0, peak > 0)
+    peak, total = tl.load(peaks + own), tl.load(totals + own)
 
     unit = ((127 - 23 - shift) << 23).to(tl.float32, bitcast=True)
     value = total.to(tl.float32) * unit * (tl.minimum(peak, 254) << 23).to(tl.float32, bitcast=True)

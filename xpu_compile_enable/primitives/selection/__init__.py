@@ -12,9 +12,10 @@ from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
 from ...runtime.tensors import FLOATS
 from . import plain
+from .plain import stable_order
 from .rules import Rule, block_for
 
-__all__ = ["DTYPES", "Rule", "select"]
+__all__ = ["DTYPES", "Rule", "select", "stable_order"]
 
 DTYPES = (*FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 _KERNEL_DTYPES = FLOATS[:3]

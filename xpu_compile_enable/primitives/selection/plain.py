@@ -7,8 +7,14 @@ from torch import Tensor
 from .rules import Rule
 
 
+def stable_order(values: Tensor, dim: int, descending: bool = False) -> Tensor:
+    if values.is_floating_point():  # a GPU's sort takes a NaN with its sign set for the smallest
+        values = values.masked_fill(values.isnan(), float("nan"))
+    return values.sort(dim=dim, descending=descending, stable=True).indices
+
+
 def select(lines: Tensor, rule: Rule, rank: int) -> tuple[Tensor, Tensor]:
-    order, length = lines.sort(dim=1, stable=True).indices, lines.shape[1]
+    order, length = stable_order(lines, 1), lines.shape[1]
     numbers = length - lines.isnan().sum(1, keepdim=True)
     if rule == Rule.RANK:
         place = numbers.fill_(rank)

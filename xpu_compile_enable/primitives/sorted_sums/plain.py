@@ -53,11 +53,11 @@ class CsrMatrix(NamedTuple):
 
 def add_at(result: Tensor, positions: Tensor, values: Tensor) -> None:
     """Add to a flat `result` the sum of the values that share each position."""
-    entries = len(positions)
-    # Numbering the positions that occur keeps the work to the entries, however large the result.
-    numbers = torch.searchsorted(positions.sort().values, positions)
-    every_entry = torch.arange(entries, device=values.device)
-    matrix = CsrMatrix.of(numbers, every_entry, torch.ones_like(values), entries)
-    sums = (matrix @ values[:, None])[:, 0]
+    positions, order = positions.sort(stable=True)
+    # A position's row is numbered after its last entry. So the work goes by the entries, however
+    # large the result, and nothing waits for the device.
+    row = torch.searchsorted(positions, positions, right=True) - 1
+    starts = torch.searchsorted(row, torch.arange(len(row) + 1, device=row.device))
+    sums = (CsrMatrix(starts, order, torch.ones_like(values), True) @ values[:, None])[:, 0]
     # Entries that share a position write the same sum, so their order does not matter.
-    result[positions] = (result[positions] + sums[numbers]).to(result.dtype)
+    result[positions] = (result[positions] + sums[row]).to(result.dtype)
