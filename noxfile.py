@@ -18,13 +18,39 @@ nox.needs_version = ">=2025.2.9"
 nox.options.default_venv_backend = "uv"
 
 ROOT = Path(__file__).parent.resolve()
-MAIN_TORCH = "2.14"  # runs the slow and the interpreted tests too
+MAIN_TORCH = "2.14"  # runs the slow tests too
 TESTED_TORCHES = ("2.4", "2.6", "2.9", MAIN_TORCH)
 SWEPT_TORCHES = tuple(f"2.{minor}" for minor in range(4, 17))
 
 # Up to Triton 3.6, its interpreter needs a conversion that NumPy 2.4 removed.
-TEST_TOOLS = ("pytest", "pytest-xdist", "hypothesis", "numpy<2.4", "setuptools", "ninja")
-TRAINING_LIBRARIES = ("lightning", "transformers", "scikit-image", "pycocotools", "scipy", "timm")
+TEST_TOOLS = (
+    "pytest",
+    "pytest-xdist",
+    "hypothesis",
+    "numpy<2.4",
+    "setuptools",
+    "ninja",
+    "expecttest",
+)
+TRAINING_LIBRARIES = (
+    "lightning",
+    "transformers",
+    "scikit-image",
+    "pycocotools",
+    "scipy",
+    "timm",
+    "monai",
+    "accelerate",
+    "ultralytics",
+)
+# Intel's Triton, and its OpenCL runtime for CPUs.
+INTEL_TOOLS = (
+    "triton-xpu==3.3.0b1",
+    "pyopencl==2026.1.5",
+    "intel-opencl-rt==2026.2.1",
+    "intel-cmplr-lib-rt==2026.2.1",
+)
+PARALLEL = ("-n", "2", "--dist=worksteal", "--durations=10")
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "PYTHONDONTWRITEBYTECODE": None,  # without .pyc files, each import of torch takes seconds more
@@ -60,14 +86,14 @@ def require_program(session, name, advice):
         stop(f"needs {name}: {advice}")
 
 
-def pytest_without_skips(session, python, folder):
+def pytest_without_skips(session, python, *selection):
     """For tests that skip where their dependencies are absent, which here would hide a fault."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch) / "report.xml"
         options = ("-ra", f"--junitxml={report}", *session.posargs)
-        session.run(python, "-m", "pytest", folder, *options, external=True)
+        session.run(python, "-m", "pytest", *selection, *options, external=True)
         if ElementTree.parse(report).find(".//skipped") is not None:
-            session.error(f"no test in {folder} may be skipped here")
+            session.error("none of these tests may be skipped here")
 
 
 @nox.session
@@ -104,13 +130,17 @@ def packaging(session):
 @nox.session
 @disposable
 def intel(session):
-    """Compile every Triton kernel for Intel GPUs."""
+    """Compile every Triton kernel for Intel GPUs, and run what Intel's Triton makes on the CPU."""
     require_program(session, "ocloc", "apt install intel-opencl-icd")
-    session.install("-e", ".", *torch_pair("2.6"), *TEST_TOOLS)
+    session.install("-e", ".", *torch_pair(MAIN_TORCH), *TEST_TOOLS)
     # The two are the same Python package.
     session.run_install("uv", "pip", "uninstall", "triton", external=True)
-    session.install("triton-xpu==3.3.0b1")
-    pytest_without_skips(session, "python", "tests/intel")
+    session.install(*INTEL_TOOLS)
+    forms = "tests/ops/test_compiled_forms.py"  # it inspects all that its process has compiled
+    whole = (forms, "tests/support/intel_cpu", "tests/training/test_intel_kernels.py")
+    pytest_without_skips(session, "python", "--intel", *PARALLEL, *whole)
+    selection = ("tests/ops", f"--ignore={forms}", "-m", "kernels and not slow")
+    session.run("pytest", "--intel", *PARALLEL, *selection, *session.posargs)
 
 
 @nox.session
@@ -142,10 +172,11 @@ def tests(session, torch):
     session.install(
         "-e", ".", *torch_pair(torch), *TEST_TOOLS, *(TRAINING_LIBRARIES if whole else ())
     )
-    selection = () if whole else ("-m", "not slow and not interpreted")
-    session.run(
-        "pytest", "-n", "2", "--dist=worksteal", "--durations=10", *selection, *session.posargs
-    )
+    selection = "not kernels" if whole else "not kernels and not slow"
+    session.run("pytest", *PARALLEL, "-m", selection, *session.posargs)
+    if whole:  # the session `intel` runs all the kernels' tests, but not with NVIDIA's settings
+        interpreted = ("tests/ops/test_catalog.py", "-k", "repeats and triton and float32")
+        session.run("pytest", *PARALLEL, *interpreted)
 
 
 @nox.session(default=False, venv_backend="none")

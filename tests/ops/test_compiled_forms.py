@@ -41,7 +41,7 @@ def kernels(device):
 
 
 def compiled_forms(kernel):
-    return [compiled for compiled, _ in kernel.compiled.values()]
+    return [compiled for compiled, *_ in kernel.compiled.values()]
 
 
 def test_every_kernel_ran_and_passed_its_self_check(kernels):

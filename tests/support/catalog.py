@@ -8,8 +8,8 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 import xpu_compile_enable as xce
-from xpu_compile_enable._core.torch_private import find_operator, register_kernel
 from xpu_compile_enable._core.settings import DEVICES
+from xpu_compile_enable._core.torch_private import find_operator, register_kernel
 from xpu_compile_enable._core.undo import Undo
 from xpu_compile_enable._engine.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES

@@ -27,23 +27,27 @@ class Kernel:
         numbers = list(types)[self._tensors : len(types) - len(self._constants)]
         self._channels = list(types).index("channels") if "channels" in numbers else None
         self.jit = triton.jit(function, do_not_specialize=[n for n in numbers if n != "channels"])
-        self.compiled: dict[tuple[Any, ...], tuple[Any, list[Any]]] = {}
+        self.compiled: dict[tuple[Any, ...], tuple[Any, list[Any], Callable[[int], Any]]] = {}
 
     def __call__(self, grid: tuple[int, int], *args: Any, **options: Any) -> None:
         tensors: tuple[Tensor, ...] = args[: self._tensors]
-        addresses = [tensor.data_ptr() for tensor in tensors]
+        addresses, device = [tensor.data_ptr() for tensor in tensors], tensors[0].get_device()
         key = (
-            tensors[0].get_device(),
+            device,
             self._channels and channel_class(args[self._channels]),
             *[tensor.dtype for tensor in tensors],
             *[address % 16 for address in addresses],
             *options.values(),
         )
-        if key in self.compiled:
-            compiled, constants = self.compiled[key]
+        if known := self.compiled.get(key):
+            compiled, constants, stream_of = known
             # Addresses save time, but Intel's exceed what some of its launchers take as a number.
             pointers = tensors if tensors[0].is_xpu else addresses
-            compiled[(*grid, 1)](*pointers, *args[self._tensors :], *constants)
+            # As Inductor launches: the three that are None serve only Triton's own profiler.
+            compiled.run(
+                *grid, 1, stream_of(device), compiled.function, compiled.packed_metadata,
+                None, None, None, *pointers, *args[self._tensors :], *constants,
+            )  # fmt: skip
             return
         options.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left out
         with building():
@@ -51,7 +55,12 @@ class Kernel:
                 *args, **options, **(intel_options() if tensors[0].is_xpu else {})
             )
         if _takes_every_argument(compiled):
-            self.compiled[key] = compiled, [options[name] for name in self._constants]
+            constants = [options[name] for name in self._constants]
+            self.compiled[key] = (
+                compiled,
+                constants,
+                triton.runtime.driver.active.get_current_stream,
+            )
 
 
 @functools.cache

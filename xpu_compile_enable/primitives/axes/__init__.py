@@ -14,7 +14,7 @@ from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
 from ...runtime.tensors import is_channels_last, laid_out, working_dtype
 from . import plain
-from .rules import Axis, Rule, padding, resizing, windows
+from .rules import Axis, Rule, most_readers, padding, resizing, windows
 
 __all__ = ["Axis", "Rule", "backward", "padding", "resizing", "windows"]
 
@@ -43,7 +43,7 @@ def backward(grad: Tensor, axes: Sequence[Axis], channels_last: bool, route: str
     else:
         stack = stack.view(-1, *outputs, 1)
 
-    if math.prod([axis.most_readers for axis in axes]) <= _READERS_AT_ONCE:
+    if math.prod(map(most_readers, axes)) <= _READERS_AT_ONCE:
         stack = TRANSPOSE(route, stack, axes, grad.dtype)
     else:
         for done, dim in enumerate(_cheapest_order(axes), 1):

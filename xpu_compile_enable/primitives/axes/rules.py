@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from typing import NamedTuple
 
 
@@ -34,24 +35,24 @@ class Axis(NamedTuple):
     divisor: int = 0  # of a window. With 0, it is the number of its pixels
     counts_padding: bool = False  # among those
 
-    @property
-    def most_readers(self) -> int:
-        """How many outputs can read one pixel."""
-        if self.rule == Rule.ADAPTIVE_MEAN:
-            return -(-self.outputs // self.inputs) + 1
-        if self.rule == Rule.WINDOW_MEAN:
-            return -(-self.radius // self.step)
-        if self.rule in (Rule.REFLECT, Rule.REPLICATE):
-            return 1  # but for a few pixels at the edges
-        # Outputs past either end read the pixel there.
-        at_the_start = -((self.origin - self.radius) // self.step)
-        before_the_last = (
-            ((self.inputs - 1) << self.bits) - self.radius - self.origin
-        ) // self.step
-        inside = -(-2 * self.radius // self.step)
-        return min(max(inside, at_the_start, self.outputs - before_the_last - 1), self.outputs)
+
+@functools.lru_cache(maxsize=256)
+def most_readers(axis: Axis) -> int:
+    """How many outputs can read one pixel."""
+    if axis.rule == Rule.ADAPTIVE_MEAN:
+        return -(-axis.outputs // axis.inputs) + 1
+    if axis.rule == Rule.WINDOW_MEAN:
+        return -(-axis.radius // axis.step)
+    if axis.rule in (Rule.REFLECT, Rule.REPLICATE):
+        return 1  # but for a few pixels at the edges
+    # Outputs past either end read the pixel there.
+    at_the_start = -((axis.origin - axis.radius) // axis.step)
+    before_the_last = (((axis.inputs - 1) << axis.bits) - axis.radius - axis.origin) // axis.step
+    inside = -(-2 * axis.radius // axis.step)
+    return min(max(inside, at_the_start, axis.outputs - before_the_last - 1), axis.outputs)
 
 
+@functools.lru_cache(maxsize=256)
 def resizing(rule: Rule, inputs: int, outputs: int, step: float, align_corners: bool) -> Axis:
     """`step` is the distance between neighbouring outputs, in input pixels."""
     radius = 1.0 if rule in (Rule.LINEAR, Rule.ANTIALIASED_LINEAR) else 2.0

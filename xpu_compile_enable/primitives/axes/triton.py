@@ -15,7 +15,7 @@ from ...runtime.launching import Kernel
 from ...runtime.memory import unfilled
 from ...runtime.tensors import working_dtype
 from ...runtime.tuning import Tuning, blocks
-from .rules import Axis, Rule
+from .rules import Axis, Rule, most_readers
 from .triton_table import write_table
 
 _TABLE = Tuning(nvidia=dict(BLOCK=128, num_warps=4), intel=dict(BLOCK=64, num_warps=4))
@@ -61,7 +61,7 @@ def _write_tables(
     axes: Sequence[Axis], dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, Tensor, dict[Axis, tuple[int, int]]]:
     """The axes' tables, one after another, and where each one's readers and weights start."""
-    places, mosts, column, start = {}, {axis: axis.most_readers for axis in axes}, 0, 0
+    places, mosts, column, start = {}, {axis: most_readers(axis) for axis in axes}, 0, 0
     for axis, most in mosts.items():
         places[axis] = column, start
         column, start = column + axis.inputs, start + most * axis.inputs
