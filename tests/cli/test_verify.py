@@ -32,7 +32,8 @@ def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command)
 
 def test_every_patch_that_a_user_can_feel_has_a_row():
     only_for_the_torchvision_route = {"is_compile_supported", "hash_storage", "roi_align_gate"}
-    names = {patch.name for patch in xce.status()} - only_for_the_torchvision_route
+    need_inductor = {"compiled_scans", "compiled_tuning"}
+    names = {patch.name for patch in xce.status()} - only_for_the_torchvision_route - need_inductor
     assert {check.patch for check in checks.CHECKS} == names
 
 

@@ -38,11 +38,8 @@ def trace(samples, device="cpu", backend=None, **layout):
 
 
 def test_no_operator_of_the_catalog_becomes_index_put():
-    # The forwards of these are Inductor's own, and take seconds to trace. test_inductor has them.
-    slow = ("grid_sample bicubic", "pad reflect 1-D", "pad reflect 3-D")
-    pairs = [pair for pair in TRACEABLE if pair[1].name not in slow]
-    samples = [sample for _, sample in pairs]
-    due = {name for pair in pairs for name in kept_whole(*pair, "cpu")}
+    samples = [sample for _, sample in TRACEABLE]
+    due = {name for pair in TRACEABLE for name in kept_whole(*pair, "cpu")}
     xce.enable(devices="cpu")
     with determinism(), recording() as served:
         graphs, results = trace(samples)

@@ -10,7 +10,9 @@ from xpu_compile_enable.ops.samples import uniform
 
 # Stock torch breaks the graph at the others, whose shapes depend on values, or has no shape rule.
 _UNTRACEABLE = ("ctc_loss", "bincount", "histogram")
-TRACEABLE = [pair for pair in SAMPLES if not pair[1].name.startswith(_UNTRACEABLE)]
+# Inductor's own code for these takes a minute to generate. Other samples have the same operators.
+_SLOW = ("grid_sample bicubic", "pad reflect 3-D")
+TRACEABLE = [pair for pair in SAMPLES if not pair[1].name.startswith(_UNTRACEABLE + _SLOW)]
 
 
 def kept_whole(family, sample, device):

@@ -7,11 +7,12 @@ from functools import partial
 from typing import Callable, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torchvision.ops import nms
 
 from ...ops.catalog import FAMILIES
-from ...ops.samples import SMALL_MAPS_AND_BOXES, Sample, uniform
+from ...ops.samples import SMALL_MAPS_AND_BOXES, Sample, of_shape, uniform
 from ..errors import first_line
 from . import workloads
 from .judging import rounded
@@ -71,6 +72,20 @@ def _autocast_check(sample: Sample) -> Check:
     )
 
 
+def _compiled_check(sample: Sample) -> Check:
+    """Without Inductor, which needs a C compiler that the user may not have."""
+
+    def compute(device: torch.device) -> list[Tensor]:
+        torch.compiler.reset()  # a graph from the run without the plugin would be used again
+        compiled = torch.compile(sample.function, backend="aot_eager")
+        return sample._replace(function=compiled).run(device)
+
+    return _operator_check("compiled_operators", sample)._replace(compute=compute, sample=None)
+
+
+_RESIZE = Sample(
+    "compiled resizing", partial(F.interpolate, size=20, mode="bilinear"), of_shape(2, 3, 9, 11)
+)
 # Deterministic as it is; only autocast concerns it.
 _NMS = Sample(
     "nms", partial(nms, iou_threshold=0.4), lambda: (SMALL_MAPS_AND_BOXES()[1][:, 1:], uniform(24))
@@ -80,6 +95,7 @@ _OF_TORCHVISION = [f.module.SAMPLES[0] for f in FAMILIES if f.waits_for.startswi
 CHECKS = (
     *(_operator_check(f.name, sample) for f in FAMILIES for sample in f.module.SAMPLES),
     *map(_autocast_check, (_NMS, *_OF_TORCHVISION)),
+    _compiled_check(_RESIZE),
     Check(
         "sparse embeddings",
         "sparse_embedding",
