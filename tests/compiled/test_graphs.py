@@ -37,12 +37,13 @@ def trace(samples, device="cpu", backend=None, **layout):
     return backend, forward_and_backward(compiled, placed(samples, device, **layout))
 
 
-def test_no_operator_of_the_catalog_becomes_index_put():
+@pytest.mark.parametrize("channels_last", [True, pytest.param(False, marks=pytest.mark.slow)])
+def test_no_operator_of_the_catalog_becomes_index_put(channels_last):
     samples = [sample for _, sample in TRACEABLE]
     due = {name for pair in TRACEABLE for name in kept_whole(*pair, "cpu")}
     xce.enable(devices="cpu")
     with determinism(), recording() as served:
-        graphs, results = trace(samples)
+        graphs, results = trace(samples, channels_last=channels_last)
     assert not graphs.named("index_put")
     assert due <= served
     assert_match_stock(samples, results)

@@ -1,4 +1,4 @@
-"""Each sample of the catalog, through the real Inductor. With --device, on a GPU."""
+"""The catalog's samples through the real Inductor. With --device, on a GPU."""
 
 from functools import partial
 
@@ -22,15 +22,10 @@ from xpu_compile_enable.ops.samples import Sample, of_shape
 pytestmark = pytest.mark.slow
 
 NEAREST = Sample("nearest", partial(F.interpolate, size=(18, 25)), of_shape(2, 5, 9, 11))
-SHARES = 4  # for a GPU's tests to spread over processes
+SHARES = 8  # for a GPU's tests to spread over processes
 
 
-@pytest.mark.parametrize("channels_last", [False, True])
-@pytest.mark.parametrize("share", range(SHARES))
-def test_the_catalog_is_right_and_repeats(device, share, channels_last):
-    if device == "cpu" and not channels_last:
-        pytest.skip("C++ compiles slowly, and the other layout is the harder one")
-    pairs = [pair for pair in TRACEABLE if pair[1].without != device][share::SHARES]
+def assert_right_and_repeatable(pairs, device, channels_last):
     samples = [NEAREST, *(sample for _, sample in pairs)]
     due = {name for pair in pairs for name in kept_whole(*pair, device)}
     xce.enable(devices=device)
@@ -44,5 +39,24 @@ def test_the_catalog_is_right_and_repeats(device, share, channels_last):
         torch.testing.assert_close(run(), results, rtol=0, atol=0, equal_nan=True)
     assert due <= served
     code = [line for source in sources for line in source.splitlines() if "#" not in line]
+    assert [line for line in code if "_xpu_compile_enable.upsample_nearest2d_backward" in line]
     assert not [line for line in code if "index_put" in line or "atomic_add" in line]
     assert_match_stock(samples, results)
+
+
+def test_the_operators_that_inductor_would_replace():
+    """C++ compiles too slowly for the whole catalog."""
+    names = (
+        "interpolate bilinear", "pad replicate 2-D", "max_unpool2d", "median", "topk", "put_",
+        "index_add", "index_reduce", "scatter_reduce", "gather of neighbours",
+    )  # fmt: skip
+    pairs = [pair for pair in TRACEABLE if pair[1].name in names]
+    assert len(pairs) == len(names)
+    assert_right_and_repeatable(pairs, "cpu", channels_last=True)
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("share", range(SHARES))
+def test_the_whole_catalog(real_gpu, share, channels_last):
+    pairs = [pair for pair in TRACEABLE if pair[1].without != real_gpu]
+    assert_right_and_repeatable(pairs[share::SHARES], real_gpu, channels_last)

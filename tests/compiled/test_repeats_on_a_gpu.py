@@ -12,10 +12,8 @@ LONG = 1_000_003
 
 
 @pytest.fixture(autouse=True)
-def _on_a_real_gpu(request, device):
-    if device == "cpu" or request.config.getoption("--intel"):
-        pytest.skip("needs a GPU")
-    xce.enable(devices=device)
+def _with_the_plugin(real_gpu):
+    xce.enable(devices=real_gpu)
 
 
 def bits(results):

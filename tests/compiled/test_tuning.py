@@ -32,9 +32,7 @@ def test_the_options_are_off_only_under_determinism_on_a_selected_device():
         assert timed_choices() == {True}
 
 
-def test_no_reduction_is_timed(request, device):
-    if device == "cpu" or request.config.getoption("--intel"):
-        pytest.skip("needs a GPU")
+def test_no_reduction_is_timed(real_gpu):
     from torch._inductor.runtime.triton_heuristics import CachingAutotuner
 
     from xpu_compile_enable._core.undo import Undo
@@ -47,7 +45,7 @@ def test_no_reduction_is_timed(request, device):
             torch.compile(lambda x, y: (x * y.t()).sum(1))(values, values)
         return bool(timed)
 
-    values = noise(3000, 3000, dtype=torch.float32).to(device)
+    values = noise(3000, 3000, dtype=torch.float32).to(real_gpu)
     assert times_a_kernel()
-    xce.enable(devices=device)
+    xce.enable(devices=real_gpu)
     assert not times_a_kernel()

@@ -5,7 +5,9 @@ from support.catalog import SAMPLES, stock_calls
 from support.comparing import assert_close
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch.utils._pytree import tree_leaves
 
+from xpu_compile_enable.ops.catalog import FAMILIES
 from xpu_compile_enable.ops.samples import uniform
 
 # Stock torch breaks the graph at the others, whose shapes depend on values, or has no shape rule.
@@ -13,6 +15,7 @@ _UNTRACEABLE = ("ctc_loss", "bincount", "histogram")
 # Inductor's own code for these takes a minute to generate. Other samples have the same operators.
 _SLOW = ("grid_sample bicubic", "pad reflect 3-D")
 TRACEABLE = [pair for pair in SAMPLES if not pair[1].name.startswith(_UNTRACEABLE + _SLOW)]
+_CALLED = {row.name for family in FAMILIES for row in family.operators if not row.fuses}
 
 
 def kept_whole(family, sample, device):
@@ -23,6 +26,20 @@ def kept_whole(family, sample, device):
         # For this sample, CUDA takes cuDNN's operator.
         if wanted and not row.fuses and (sample.name, device) != ("grid_sample aligned", "cuda"):
             yield row.name
+
+
+class _CheckingStrides(torch.fx.Interpreter):
+    """Inductor's code reads the result of an operator that it calls by the traced strides."""
+
+    def run_node(self, node):
+        result = super().run_node(node)
+        name = node.target.name() if isinstance(node.target, torch._ops.OpOverload) else ""
+        if name in _CALLED or name.startswith("_xpu_compile_enable"):
+            for real, traced in zip(tree_leaves(result), tree_leaves(node.meta["val"])):
+                if real is not None and traced is not None:
+                    axes = zip(real.shape, real.stride(), traced.stride())
+                    assert all(n < 2 or a == b for n, a, b in axes if isinstance(b, int)), name
+        return result
 
 
 class Traced:
@@ -40,7 +57,7 @@ class Traced:
 
     def _note(self, graph, inputs):
         self.operators |= {str(n.target) for n in graph.graph.nodes if n.op == "call_function"}
-        return make_boxed_func(graph)
+        return make_boxed_func(_CheckingStrides(graph).run)
 
     def named(self, word):
         return {name for name in self.operators if word in name}
