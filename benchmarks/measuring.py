@@ -17,7 +17,7 @@ import xpu_compile_enable as xce
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
-# Each has the plugin's route, whether determinism is on, and whether new tensors are filled with NaN.
+# The plugin's route, whether determinism is on, and whether torch fills new tensors with NaN.
 MODES = {
     "stock": (None, False, True),
     "ours": ("auto", True, True),

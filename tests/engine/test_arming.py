@@ -86,7 +86,8 @@ def test_a_device_that_this_torch_lacks_costs_nothing_on_any_version(run_python)
     run_python("""
         import torch, torchvision, xpu_compile_enable as xce
 
-        registered = lambda: [torch._C._dispatch_get_registrations_for_dispatch_key(key) for key in ("BackendSelect", "XPU")]
+        on_key = torch._C._dispatch_get_registrations_for_dispatch_key
+        registered = lambda: [on_key("BackendSelect"), on_key("XPU")]
         before = registered()
         xce.enable(skip="sparse_embedding")
         torch.use_deterministic_algorithms(True)
@@ -181,7 +182,8 @@ def test_an_extension_that_holds_the_gil_can_run_an_operator_on_a_worker(run_pyt
         #include <thread>
         extern "C" int loss_in_a_thread() {
           at::Tensor loss;
-          std::thread([&] { loss = at::nll_loss2d(at::ones({1, 2, 1, 1}), at::ones({1, 1, 1}, at::kLong)); }).join();
+          auto scores = at::ones({1, 2, 1, 1}), labels = at::ones({1, 1, 1}, at::kLong);
+          std::thread([&] { loss = at::nll_loss2d(scores, labels); }).join();
           return loss.item<int>();
         }
     """)
@@ -190,7 +192,8 @@ def test_an_extension_that_holds_the_gil_can_run_an_operator_on_a_worker(run_pyt
         from xpu_compile_enable.testing import simulate_xpu
 
         root = torch.__path__[0]
-        flags = f"-std=c++20 -D_GLIBCXX_USE_CXX11_ABI={torch.compiled_with_cxx11_abi():d} -shared -fPIC"
+        abi = int(torch.compiled_with_cxx11_abi())
+        flags = f"-std=c++20 -D_GLIBCXX_USE_CXX11_ABI={abi} -shared -fPIC"
         paths = [f"-I{root}/include", f"-L{root}/lib", "-lc10", "-ltorch_cpu"]
         subprocess.run(["c++", *flags.split(), "worker.cpp", *paths, "-o", "worker.so"], check=True)
         call = ctypes.PyDLL("./worker.so").loss_in_a_thread  # PyDLL keeps the GIL

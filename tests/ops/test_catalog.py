@@ -67,7 +67,7 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
     if not reached & _intel.faulty_operators():
         pytest.skip("Intel's kernels have no fault here")
     errors = [row.error for row in family.operators if row.name in reached]
-    for row, form, args, kwargs in stock_calls(family, sample):
+    for _, form, args, kwargs in stock_calls(family, sample):
         call = find_operator(form.name)
 
         def bits(call=call, args=args, kwargs=kwargs):
@@ -85,7 +85,7 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
                 ALERT in str(error) and any(e.strip("_") in str(error) for e in errors)
             )
             return
-    pytest.fail(f"{row.name} repeats")
+    pytest.fail(f"{reached} repeat")
 
 
 def test_every_fault_of_the_simulator_is_covered():
@@ -142,13 +142,14 @@ def test_results_have_the_stock_layout(plain, family, sample, relaid_inputs, rel
     """Compiled graphs assert these strides."""
 
     def strides(call, args, kwargs):
-        is_backward = "backward" in call.name()
-        moved = [
-            relaid(a.to(plain.device, copy=True), "channels_last")
-            if torch.is_tensor(a) and a.dim() > 3 and (relaid_grad if is_backward and not place else relaid_inputs)
-            else a.to(plain.device, copy=True) if torch.is_tensor(a) else a
-            for place, a in enumerate(args)
-        ]  # fmt: skip
+        def place(position, argument):
+            if not torch.is_tensor(argument):
+                return argument
+            is_grad = position == 0 and "backward" in call.name()
+            last = argument.dim() > 3 and (relaid_grad if is_grad else relaid_inputs)
+            return relaid(argument.to(plain.device, copy=True), last and "channels_last")
+
+        moved = [place(*pair) for pair in enumerate(args)]
         results = [part for part in tree_leaves(call(*moved, **kwargs)) if part is not None]
         return [[s for s, n in zip(part.stride(), part.shape) if n > 1] for part in results]
 
@@ -188,16 +189,20 @@ def test_out_and_in_place_forms_give_the_same_bits(ours_on_a_gpu, family, sample
 
 def test_a_tensor_on_another_device_is_named(gpu):
     maps, index = torch.ones(2, 3, device=gpu.device), torch.tensor([0])
-    with pytest.raises(RuntimeError, match="the index of aten::put_ is on cpu"):
-        with gpu.serving("put_").running():
-            maps.put_(index, maps[0, :1] + 1)
+    with (
+        pytest.raises(RuntimeError, match="the index of aten::put_ is on cpu"),
+        gpu.serving("put_").running(),
+    ):
+        maps.put_(index, maps[0, :1] + 1)
 
 
 def test_an_out_tensor_of_another_dtype_is_refused(gpu):
     values = torch.ones(2, 3, device=gpu.device)
-    with pytest.raises(RuntimeError, match="expected an out tensor of torch.float32"):
-        with gpu.serving("median.dim").running():
-            torch.median(values, 0, out=(values.long(), values.long()))
+    with (
+        pytest.raises(RuntimeError, match="expected an out tensor of torch.float32"),
+        gpu.serving("median.dim").running(),
+    ):
+        torch.median(values, 0, out=(values.long(), values.long()))
 
 
 def test_where_a_recorded_fact_lets_stock_serve_status_says_so(xpu):

@@ -1,4 +1,4 @@
-"""PyTorch's own samples and error inputs, from the installed torch, for the operators that we serve."""
+"""PyTorch's own samples and error inputs, as installed, for the operators that we serve."""
 
 import itertools
 import re

@@ -153,16 +153,18 @@ def test_auto_falls_back_and_triton_raises_when_it_cannot_build(xpu, run_python,
             step()
         """
     )
-    warning = 'route "torch" stands in for Triton (the simulated XPU cannot run Triton, which is expected)'
+    warning = "stands in for Triton (the simulated XPU cannot run Triton, which is expected)"
     assert result.stderr.count(warning) == 1
     assert warning in result.stdout
 
 
 def test_triton_on_the_cpu_says_what_it_needs(monkeypatch):
     monkeypatch.setattr(routes, "_interpreting", lambda: False)
-    with pytest.raises(RuntimeError, match="only with TRITON_INTERPRET=1"):
-        with Ours("cpu", "triton", ("roi_align",)).running():
-            SAMPLES[0][1].run("cpu")
+    with (
+        pytest.raises(RuntimeError, match="only with TRITON_INTERPRET=1"),
+        Ours("cpu", "triton", ("roi_align",)).running(),
+    ):
+        SAMPLES[0][1].run("cpu")
 
 
 def test_embedding_bag_never_gets_a_row_whose_stride_is_not_its_width(monkeypatch):

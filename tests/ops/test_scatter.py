@@ -214,11 +214,13 @@ def test_an_index_out_of_range_is_an_error(xpu, ours_on_a_gpu, function, bad):
         ours_on_a_gpu.route != "triton" or torch.__version__ < "2.9"
     ):
         pytest.skip("torch's own fallback serves")
-    with pytest.raises(
-        RuntimeError, match="^(scatter|put_..): an index is out of|^Found an invalid"
+    with (
+        pytest.raises(
+            RuntimeError, match="^(scatter|put_..): an index is out of|^Found an invalid"
+        ),
+        ours_on_a_gpu.serving("any").running(),
     ):
-        with ours_on_a_gpu.serving("any").running():
-            function(torch.ones(3, 16, device=xpu), torch.tensor([0, bad], device=xpu))
+        function(torch.ones(3, 16, device=xpu), torch.tensor([0, bad], device=xpu))
 
 
 def test_without_triton_and_on_the_cpu_torchs_fallbacks_stay(xpu):

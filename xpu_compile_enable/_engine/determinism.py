@@ -13,6 +13,10 @@ class Determinism:
 
         from .._core import torch_private
 
+        self.undo = Undo()
+        self.has_been_on: bool = False
+        self._announced: bool = False
+
         def switch(original: Function, mode: object, *args: Any, **kwargs: Any) -> Any:
             # The operators go in first: no other thread then finds determinism on without them.
             if mode is True and not self._announced:
@@ -21,8 +25,6 @@ class Determinism:
                 self._announced = True
             return original(mode, *args, **kwargs)
 
-        self.undo = Undo()
-        self.has_been_on = self._announced = False
         owner, name = torch_private.determinism_switch()
         self.undo.wrap(owner, name, switch, decorate=torch_private.hidden_from_dynamo)
         self.has_been_on |= torch.are_deterministic_algorithms_enabled()

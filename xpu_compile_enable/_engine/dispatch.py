@@ -164,7 +164,7 @@ def _register_above_autograd(
     def kernel(keyset: Any, grad: Tensor, *args: Any) -> Any:
         if _deterministic():
             recording = grad.requires_grad and torch.is_grad_enabled()
-            # With no tracer or mode on the way down to our other kernel, going there only costs time.
+            # With no tracer or mode before our other kernel, going down to it only costs time.
             if recording or keyset.remove(own_key).highestPriorityTypeId() == ours_below:
                 served[row.name] += 1
                 return family.function(row)(call, grad, *args)

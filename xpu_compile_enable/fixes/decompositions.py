@@ -65,9 +65,9 @@ def _skip(
     def go_straight(original: Function, input: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
         ours = input.device.type in devices and input.dim() in natives and not kwargs
         ours = ours and input.is_floating_point()  # only the decomposition takes integers
-        if ours and torch.are_deterministic_algorithms_enabled():
-            if takes is None or takes(input, *args):
-                return natives[input.dim()](input, *args)
+        ours = ours and torch.are_deterministic_algorithms_enabled()
+        if ours and (takes is None or takes(input, *args)):
+            return natives[input.dim()](input, *args)
         return original(input, *args, **kwargs)
 
     if hasattr(module, decomposition):

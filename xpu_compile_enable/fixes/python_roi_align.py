@@ -1,4 +1,4 @@
-"""Under determinism, torchvision swaps roi_align for a slow pure-Python version. This undoes that."""
+"""Under determinism, torchvision swaps roi_align for a slow Python version. This undoes that."""
 
 from __future__ import annotations
 

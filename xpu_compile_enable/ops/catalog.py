@@ -30,7 +30,7 @@ def _is_floating(tensor: Any) -> bool:
 
 
 def _integers_on_xpu(inputs: dict[str, Any], span: Span) -> bool:
-    """From 2.11, torch leaves sums of integers to Intel's atomic kernels, and some of those raise."""
+    """From 2.11, torch leaves sums of integers to Intel's atomic kernels. Some of those raise."""
     return inputs["self"].is_xpu and not _is_floating(inputs["self"]) and torch_minor() in span
 
 

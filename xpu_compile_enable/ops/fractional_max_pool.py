@@ -23,8 +23,8 @@ def backward(
         raise RuntimeError(f"the gradient, input and indices do not fit together: {shapes}")
     result = input.new_zeros(input.shape)
     if grad.numel():
-        lines = (tensor.reshape(planes.numel(), -1, 1) for tensor in (result, indices, grad))
-        scatter.add(*lines, call.route, "fractional_max_pool: an index is out of range")  # type: ignore[call-arg]
+        totals, index, terms = (x.reshape(planes.numel(), -1, 1) for x in (result, indices, grad))
+        scatter.add(totals, index, terms, call.route, "fractional_max_pool: an index is invalid")
     return result
 
 

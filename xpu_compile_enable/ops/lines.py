@@ -2,20 +2,10 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 from ..runtime.memory import unfilled_anywhere
-
-
-class Lines(NamedTuple):
-    """Each is [outer, length, inner]."""
-
-    target: Tensor
-    index: Tensor
-    source: Tensor
 
 
 def fit_for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
@@ -40,7 +30,7 @@ def _fit(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
     if not (fits and index.dtype in (torch.int64, torch.int32) and index.numel() and input.numel()):
         return False
     # Elsewhere, looking would make us wait for the device, which checks the index itself.
-    return not index.is_cpu or (0 <= int(index.min()) and int(index.max()) < input.shape[dim])
+    return not index.is_cpu or 0 <= int(index.min()) <= int(index.max()) < input.shape[dim]
 
 
 def expanded(index: Tensor, dim: int, source: Tensor) -> Tensor:
@@ -66,10 +56,12 @@ def reached(result: Tensor, dim: int, index: Tensor) -> Tensor:
     return result if list(result.shape) == shape else result[tuple(map(slice, shape))]
 
 
-def as_lines(target: Tensor, dim: int, index: Tensor, source: Tensor) -> Lines:
-    """`target` is contiguous, and all of it is reached."""
+def as_lines(
+    target: Tensor, dim: int, index: Tensor, source: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each as [outer, length, inner]. `target` is contiguous, and all of it is reached."""
     dim %= index.dim()
     if source.shape != index.shape:
         source = source[tuple(map(slice, index.shape))]
     shape = index.shape[:dim].numel(), -1, index.shape[dim + 1 :].numel()
-    return Lines(target.view(shape), index.reshape(shape), source.reshape(shape))
+    return target.view(shape), index.reshape(shape), source.reshape(shape)

@@ -1,4 +1,4 @@
-"""Max unpooling. Of several values for one pixel, the last stays. The 1-D form calls the 2-D one."""
+"""Max unpooling. Of two values for a pixel, the last stays. The 1-D form calls the 2-D one."""
 
 from __future__ import annotations
 
@@ -33,11 +33,13 @@ def _unpool(rank: int, call: Call, input: Tensor, indices: Tensor, size: Sequenc
         raise RuntimeError(f"the indices have the shape {shapes}")
     planes, cells = input.shape[:-rank], input.shape[-rank:].numel()
     output = unfilled_anywhere((*planes, *size), input.dtype, input.device).zero_()
-    lines = (tensor.reshape(planes.numel(), cells, 1) for tensor in (indices, input))
+    index, source = (tensor.reshape(planes.numel(), cells, 1) for tensor in (indices, input))
     complaint = (
         f"Found an invalid max index (output volumes are of size {'x'.join(map(str, size))})"
     )
-    scatter.assign(output.view(planes.numel(), math.prod(size), 1), *lines, call.route, complaint)
+    scatter.assign(
+        output.view(planes.numel(), math.prod(size), 1), index, source, call.route, complaint
+    )
     return laid_out(output, rank == 2 and input.is_cpu and looks_channels_last(input))
 
 

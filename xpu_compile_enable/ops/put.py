@@ -1,4 +1,4 @@
-"""put_, which is also the backward of take. Without `accumulate`, the last value for a place stays."""
+"""put_, and so the backward of take. Without `accumulate`, the last value for a place stays."""
 
 from __future__ import annotations
 

@@ -27,7 +27,7 @@ def unfilled(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
 def unfilled_anywhere(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """The same, a little slower, on a device that need not be the current one."""
     storage = torch.UntypedStorage(math.prod(shape) * dtype.itemsize, device=device)
-    return torch.empty(0, dtype=dtype, device=device).set_(storage, 0, shape)
+    return torch.empty(0, dtype=dtype, device=device).set_(storage).view(shape)
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""Operators that map each axis by itself. Their backward applies each axis's weights, transposed."""
+"""Operators that map each axis by itself. Their backward transposes each axis's weights."""
 
 from __future__ import annotations
 
@@ -38,10 +38,7 @@ def backward(grad: Tensor, axes: Sequence[Axis], channels_last: bool, route: str
     inside_last = is_channels_last(grad) if grad.numel() > math.prod(shape) else channels_last
     inside_last = inside_last and first == 2
     stack = laid_out(grad, inside_last)
-    if inside_last:
-        stack = stack.movedim(1, -1)
-    else:
-        stack = stack.view(-1, *outputs, 1)
+    stack = stack.movedim(1, -1) if inside_last else stack.view(-1, *outputs, 1)
 
     if math.prod(map(most_readers, axes)) <= _READERS_AT_ONCE:
         stack = TRANSPOSE(route, stack, axes, grad.dtype)
@@ -57,7 +54,7 @@ def backward(grad: Tensor, axes: Sequence[Axis], channels_last: bool, route: str
 
 
 def _cheapest_order(axes: Sequence[Axis]) -> list[int]:
-    """Shrink early and grow late. The costly pass is then on an outer axis, where reads coalesce."""
+    """Shrink early and grow late. The costly pass is then on an outer axis, which coalesces."""
     grows = [axis.inputs > axis.outputs for axis in axes]
     return sorted(range(len(axes)), key=lambda dim: (grows[dim], -dim if grows[dim] else dim))
 

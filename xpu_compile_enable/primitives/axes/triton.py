@@ -86,7 +86,7 @@ def _gather(
     weights: tl.tensor,
     result: tl.tensor,
     outer: tl.int64,
-    inner: int,
+    inner: tl.int32,
     depth: int,
     layers: int,
     z_column: int,
@@ -106,12 +106,12 @@ def _gather(
     PIXELS: tl.constexpr,
     LINES: tl.constexpr,
 ) -> None:
-    """Each axis has its inputs, its outputs, and its place in the tables, or with none, its origin."""
+    """Each axis has its inputs, its outputs, and its place in the tables or else its origin."""
     pixels, cells = depth * height * width, layers * rows * columns
     tiles, line_blocks = tl.cdiv(pixels, PIXELS), tl.cdiv(inner, LINES) if INNER else 1
     block, tile = tl.program_id(0) % line_blocks, tl.program_id(0) // line_blocks
     item = (tile // tiles).to(tl.int64)
-    # Pixels come first: where it sees no contiguous run, Triton lays its lanes along that dimension.
+    # Pixels come first: where Triton sees no contiguous run, its lanes go along that dimension.
     pixel, line = (
         tile % tiles * PIXELS + tl.arange(0, PIXELS)[:, None],
         tl.arange(0, LINES)[None, :],

@@ -113,7 +113,7 @@ def _filter(
     distance: tl.tensor, radius: tl.tensor, dtype: tl.constexpr, RULE: tl.constexpr
 ) -> tl.tensor:
     d = tl.abs(distance).to(dtype) / radius.to(dtype)
-    if RULE == _LINEAR or RULE == _ANTIALIASED_LINEAR:
+    if (RULE == _LINEAR) | (RULE == _ANTIALIASED_LINEAR):
         weight = 1 - d
     else:
         a: tl.constexpr = _A if RULE == _CUBIC else _ANTIALIASED_A

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Windows(NamedTuple):
-    """Window `w` lies within `span` pixels from `w * step - padding`. With no step, it is adaptive."""
+    """Window `w` lies within `span` pixels from `w * step - padding`. Step 0 is adaptive."""
 
     inputs: int
     outputs: int

@@ -46,7 +46,7 @@ def _gather_maxima(
     result: tl.tensor,
     count: tl.int64,
     places: int,
-    inner: int,
+    inner: tl.int32,
     depth: int,
     layers: int,
     z_step: int,

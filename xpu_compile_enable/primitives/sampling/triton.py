@@ -1,4 +1,4 @@
-"""Launches the sampling kernels. The input's gradient is sorted, or with few channels, fixed point."""
+"""Launches the sampling kernels. Few channels sum in fixed point, and many by sorting."""
 
 from __future__ import annotations
 

@@ -144,7 +144,7 @@ def add_taps(
     peaks: tl.tensor,
     totals: tl.tensor,
     shift: int,
-    first_image: int,
+    first_image: tl.int32,
     first_channel: int,
     own_channels: int,
     grad_image: tl.int64,

@@ -37,7 +37,7 @@ def assign(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -
         positions, in_range = _positions(result[some], index[some], complaint)
         positions, terms = positions[in_range], source[some].flatten()[in_range]
         positions, order = positions.sort(stable=True)
-        # Every term writes the value of its slot's last, so the order of the writes does not matter.
+        # Every term writes the value of its slot's last, so their order does not matter.
         last = torch.searchsorted(positions, positions, right=True) - 1
         result[some].view(-1)[positions] = terms[order[last]]
     return result

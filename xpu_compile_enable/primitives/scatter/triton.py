@@ -146,8 +146,8 @@ def _visit_terms(
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One step for the terms of one part. `marks` has sort keys, or that part's peaks or winners."""
-    if STEP >= _CLAIM:
+    """One step for the terms of one part. `marks` has sort keys, or its peaks or winners."""
+    if STEP >= _CLAIM:  # noqa: SIM102 (this one is decided as it compiles)
         if tl.load(flags + 1) != 0:
             return
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -173,7 +173,7 @@ def _visit_terms(
         tl.store(target, tl.load(target, live, 0).to(wide) + value.to(wide), live)
     elif STEP == _KEY:
         tl.store(marks + own, tl.where(live, mark, count // terms * slots), exists)
-    elif STEP == _PEAK or STEP == _SUM:
+    elif (STEP == _PEAK) | (STEP == _SUM):
         take_term(marks, totals, mark, value.to(tl.float32), live, shift, STEP == _PEAK)
     elif STEP == _STORE:
         tl.store(target, value, live)

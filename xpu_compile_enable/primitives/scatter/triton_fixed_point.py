@@ -93,7 +93,7 @@ def _finish(
     peaks: tl.tensor,
     totals: tl.tensor,
     result: tl.tensor,
-    shift: int,
+    shift: tl.int32,
     start: tl.int64,
     count: int,
     own_slots: int,

@@ -1,4 +1,4 @@
-"""Adds wide rows with no sort, where a line has so few terms that each can look at all the others."""
+"""Adds wide rows with no sort, where a line has so few terms that each can look at them all."""
 
 from __future__ import annotations
 

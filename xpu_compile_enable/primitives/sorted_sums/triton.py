@@ -34,7 +34,7 @@ def sum_into(maps: Tensor, rows: Tensor, pixel: Tensor, weight: Tensor) -> None:
 
     Pixels count through all images. An entry whose pixel lies past them is left out.
     """
-    _sum(maps, rows, pixel, weight, *maps.shape[:2], maps.shape[2:].numel())
+    _sum(maps, rows, pixel, weight, len(maps), maps.shape[1], maps.shape[2:].numel())
 
 
 def add_rows(table: Tensor, rows: Tensor, destination: Tensor) -> None:
