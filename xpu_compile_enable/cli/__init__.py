@@ -3,41 +3,78 @@
 from __future__ import annotations
 
 import argparse
+import importlib.metadata
 import sys
 from collections.abc import Sequence
+from typing import Any
 
-from . import run, status, verify
+from . import check, run, status, verify
 from .errors import CannotStart
+
+_PROGRAM = "xpu-compile-enable"
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
-    parser = _parser()
+    ours, script = _split(list(sys.argv[1:] if arguments is None else arguments))
+    options = _parser().parse_args(ours)
     try:
-        # Kept from argparse, which would read the script's options as ours.
-        if arguments[:1] == ["run"] and arguments[1:] not in (["-h"], ["--help"]):
-            return run.main(arguments[1:])
-        options = parser.parse_args(arguments)
         if options.command == "status":
             return status.main(as_json=options.json)
-        return verify.main(options.device, as_json=options.json)
+        if options.command == "verify":
+            return verify.main(options.device, as_json=options.json)
+        if script in ([], ["-m"]):
+            raise CannotStart(f"name a script. usage: {run.USAGE.format(options.command)}")
+        return (run if options.command == "run" else check).main(options, script)
     except CannotStart as error:
-        print(f"{parser.prog}: error: {error}", file=sys.stderr)
+        print(f"{_PROGRAM}: error: {error}", file=sys.stderr)
         return 2
+
+
+def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Ours, and the script with its own, which argparse would read as ours."""
+    if arguments[:1] not in (["run"], ["check"]):
+        return arguments, []
+    end = 1
+    while end < len(arguments) and arguments[end].startswith("-") and arguments[end] != "-m":
+        if arguments[end] == "--":
+            return arguments[:end], arguments[end + 1 :]
+        end += 2 if arguments[end] in ("--seed", "--steps", "--save", "--against") else 1
+    return arguments[:end], arguments[end:]
+
+
+class _ShowVersion(argparse.Action):
+    """argparse's own needs the version at every start, even where the package is not installed."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
+        print(_PROGRAM, importlib.metadata.version(_PROGRAM))
+        parser.exit()
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="xpu-compile-enable", description="Deterministic vision training on Intel GPUs."
+        prog=_PROGRAM, description="Deterministic vision training on Intel GPUs."
     )
-    commands = parser.add_subparsers(dest="command", required=True)
+    parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
+    commands = parser.add_subparsers(dest="command", required=True, parser_class=_Command)
 
-    def add(name: str, summary: str, usage: str | None = None) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary, usage=usage)
+    def add(name: str, summary: str, **more: Any) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary, **more)
+
+    def add_for_script(name: str, summary: str, **more: Any) -> argparse.ArgumentParser:
+        return add(name, summary, usage=run.USAGE.format(name), allow_abbrev=False, **more)
 
     status_parser = add("status", "show the versions, the devices and each patch's state")
     verify_parser = add("verify", "check the operators against the CPU, and train Mask R-CNN twice")
-    add("run", "run a script with the plugin on, in its child processes too", usage=run.USAGE)
+    run.add_options(
+        add_for_script("run", "run a script with the plugin on, in its child processes too")
+    )
+    check.add_options(
+        add_for_script(
+            "check",
+            "run a script twice, and say where and why the runs differ",
+            epilog=check.WARNING,
+        )
+    )
     verify_parser.add_argument(
         "--device",
         default="xpu",
@@ -46,3 +83,13 @@ def _parser() -> argparse.ArgumentParser:
     for reporting in (status_parser, verify_parser):
         reporting.add_argument("--json", action="store_true", help="print the report as JSON")
     return parser
+
+
+class _Command(argparse.ArgumentParser):
+    """Answers an unknown option with the command's own usage, not with the program's."""
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        options, unknown = super().parse_known_args(args, namespace)
+        if unknown:
+            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+        return options, unknown

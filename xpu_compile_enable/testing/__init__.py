@@ -1,8 +1,9 @@
-"""Test XPU code on a machine that has no Intel GPU."""
+"""Test that code repeats, and test XPU code on a machine that has no Intel GPU."""
 
 import threading
+import typing as _typing
 
-__all__ = ["simulate_xpu"]
+__all__ = ["assert_repeatable", "simulate_xpu"]
 
 _lock = threading.Lock()
 
@@ -19,7 +20,27 @@ def simulate_xpu() -> None:
     Raises:
         RuntimeError: The simulator cannot be built or loaded here. The message says why.
     """
+    import torch  # noqa: F401  (first, because under `run --simulate` this import calls us too)
+
     from ._install import install
 
     with _lock:
         install()
+
+
+def assert_repeatable(function: _typing.Callable[..., object], *args: object) -> None:
+    """Call ``function(*args)`` twice, and compare every operator's results, as ``check`` does.
+
+    Each call gets its own deep copy of the arguments. Nothing is seeded, and determinism stays as
+    it is: a function that draws random numbers has to seed them.
+
+    Raises:
+        AssertionError: The calls differ, and the message says where and why; or they ran no
+            operator of torch.
+        TypeError: An argument cannot be copied.
+    """
+    __tracebackhide__ = True  # pytest then shows the test's own line
+    from ..repeat.function import complaint_about
+
+    if complaint := complaint_about(function, args):
+        raise AssertionError(complaint)

@@ -1,4 +1,4 @@
-"""`run` puts this folder on PYTHONPATH, so that every Python beneath it starts with this file."""
+"""`run` and `check` put this folder on PYTHONPATH, so every Python beneath them starts here."""
 
 import importlib
 import os
@@ -12,7 +12,21 @@ def _activate_with_torch() -> None:
         from xpu_compile_enable import _autoload
     except ImportError:  # a child process may be another Python, which lacks the plugin
         return
+
+    # Each import of ours waits until it is asked for, and the hooks run in this order.
     register_post_import_hook(lambda torch: _autoload(), "torch")
+    if "_XPU_COMPILE_ENABLE_SIMULATE" in os.environ:
+        from xpu_compile_enable.testing import simulate_xpu
+
+        register_post_import_hook(lambda torch: simulate_xpu(), "torch")
+    if "_XPU_COMPILE_ENABLE_SEED" in os.environ:
+        from xpu_compile_enable.repeat.seeding import seed_this_process
+
+        seed_this_process()
+    if "_XPU_COMPILE_ENABLE_RECORD" in os.environ:
+        from xpu_compile_enable.repeat.script import record_this_process
+
+        register_post_import_hook(lambda torch: record_this_process(), "torch")
 
 
 def _run_the_hidden_sitecustomize() -> None:

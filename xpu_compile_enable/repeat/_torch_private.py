@@ -1,0 +1,101 @@
+"""Every private name of torch that recording uses, each behind a probe."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import operator
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, Callable
+
+import torch
+import wrapt
+
+
+def _find(module: str, path: str) -> Any:
+    try:
+        return operator.attrgetter(path)(importlib.import_module(module))
+    except (ImportError, AttributeError):
+        raise RuntimeError(
+            f"xpu-compile-enable cannot record on torch {torch.__version__}, "
+            f"which has no {module}.{path}"
+        ) from None
+
+
+DispatchMode = _find("torch.utils._python_dispatch", "TorchDispatchMode")
+leaves = _find("torch.utils._pytree", "tree_leaves")
+no_dispatch_modes = _find("torch", "_C._DisableTorchDispatch")
+no_torch_function = _find("torch", "_C.DisableTorchFunction")
+running_autograd_node = _find("torch", "_C._current_autograd_node")
+next_node_number = _find("torch", "_C._autograd._get_sequence_nr")
+node_number = operator.methodcaller("_sequence_nr")
+is_view = _find("torch", "Tensor._is_view")
+cudnn_benchmarks = _find("torch", "_C._get_cudnn_benchmark")
+MODULE_CALL = _find("torch", "nn.Module._call_impl.__code__")
+BACKWARD_CALL = _find("torch.autograd.graph", "_engine_run_backward.__code__")
+(OPTIMIZER_STEP,) = (
+    constant
+    for constant in _find("torch.optim", "Optimizer.profile_hook_step.__code__.co_consts")
+    if isinstance(constant, type(MODULE_CALL))
+)
+
+_push_mode = _find("torch", "_C._push_on_torch_dispatch_stack")
+_pop_mode = _find("torch", "_C._pop_torch_dispatch_stack")
+_mode_count = _find("torch", "_C._len_torch_dispatch_stack")
+_infra_mode = _find("torch", "_C._get_dispatch_mode")
+_FAKE = _find("torch", "_C._TorchDispatchModeKey.FAKE")
+_tracing_context = _find("torch._guards", "TracingContext.try_get")
+_exclude_key = _find("torch", "_C._dispatch_tls_set_dispatch_key_excluded")
+_LAZY_VALUE_KEYS = [
+    _find("torch", f"_C.DispatchKey.{name}") for name in ("Conjugate", "Negative", "ZeroTensor")
+]
+
+
+@contextlib.contextmanager
+def pushed(mode: Any) -> Iterator[None]:
+    """`with mode`, without the global flags at which torch.compile gives up and runs eagerly."""
+    _push_mode(mode)
+    try:
+        yield
+    finally:
+        if _mode_count():
+            _pop_mode(None)
+
+
+def is_tracing() -> bool:
+    """Whether a compiler is at work. What it runs depends on its caches, and is no result."""
+    return _tracing_context() is not None or _infra_mode(_FAKE) is not None
+
+
+def honour_lazy_values() -> None:
+    """For the rest of a mode's call. Otherwise the kernels within ignore a pending `conj()`."""
+    for key in _LAZY_VALUE_KEYS:
+        _exclude_key(key, False)
+
+
+def schema_of(function: Any) -> Any:
+    """None for an operator that takes functions, such as `torch.cond`."""
+    return getattr(function, "_schema", None)
+
+
+def sparse_coo_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The public accessors refuse a tensor that is not coalesced."""
+    return [tensor._indices(), tensor._values()]
+
+
+def wrap_compiled_graphs(wrapper: Callable[..., Any], if_absent: Callable[[], None]) -> None:
+    """Wrap every call of a graph that Inductor compiled, once Inductor is imported."""
+
+    def wrap(module: ModuleType) -> None:
+        if hasattr(module, "CompiledFxGraph"):
+            wrapt.wrap_function_wrapper(module, "CompiledFxGraph.__call__", wrapper)
+        else:
+            if_absent()
+
+    home = "output_code" if torch.__version__ >= (2, 6) else "codecache"
+    wrapt.register_post_import_hook(wrap, f"torch._inductor.{home}")
+
+
+def inputs_written_by(graph: Any, inputs: list[Any]) -> list[Any]:
+    return [inputs[index] for index in sorted(getattr(graph, "mutated_input_idxs", ()))]

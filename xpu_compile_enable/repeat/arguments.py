@@ -1,0 +1,64 @@
+"""An operator's arguments and results, taken apart into what a record keeps of them."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .fingerprint import fingerprint
+
+_PRINTABLE = (bool, int, float, complex, str, torch.dtype, torch.device)
+
+
+def split(values: Iterable[Any]) -> tuple[list[Tensor], list[Any]]:
+    """The tensors, and the plain values. Anything else has no text that two runs would share."""
+    tensors: list[Tensor] = []
+    plain = []
+    for value in values:
+        if isinstance(value, Tensor):
+            tensors.append(value)
+        elif isinstance(value, _PRINTABLE):
+            plain.append(value)
+        elif isinstance(value, (list, tuple)):
+            inner_tensors, inner_plain = split(value)
+            tensors += inner_tensors
+            if inner_plain:
+                plain.append(inner_plain)
+    return tensors, plain
+
+
+def shapes(tensors: list[Tensor]) -> str:
+    return "; ".join([_shape(t.dtype, None if t.is_nested else t.shape, t.device) for t in tensors])
+
+
+@functools.lru_cache(maxsize=4096)
+def _shape(dtype: torch.dtype, shape: torch.Size | None, device: torch.device) -> str:
+    sizes = "[nested]" if shape is None else list(shape)
+    return f"{str(dtype).removeprefix('torch.')}{sizes} on {device}"
+
+
+def checksum(plain: Any) -> int:
+    return zlib.crc32(repr(plain).encode())
+
+
+def random_state(values: Iterable[Any], tensors: list[Tensor]) -> int:
+    """The state of the generator that a random operator with these arguments draws from."""
+    device = tensors[0].device if tensors else torch.device("cpu")
+    for value in values:
+        if isinstance(value, torch.Generator):
+            return int(fingerprint(value.get_state()))
+        if isinstance(value, torch.device):
+            device = value
+    return default_random_state(device)
+
+
+def default_random_state(device: torch.device) -> int:
+    if device.type == "cpu":
+        return int(fingerprint(torch.get_rng_state()))
+    gpu = getattr(torch, device.type, None)  # "meta" has no generator
+    return int(fingerprint(gpu.get_rng_state(device))) if gpu else 0

@@ -1,0 +1,32 @@
+"""The versions and the devices of a run: what can change its bits though the script did not."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+import platform
+import sys
+
+import torch
+
+
+def describe() -> dict[str, str]:
+    found = {
+        "Python": platform.python_version(),
+        "system": f"{platform.system()} {platform.machine()}",
+        "CPU instructions": torch.backends.cpu.get_cpu_capability(),
+        "CPU threads": str(torch.get_num_threads()),
+    }
+    for name in ("torch", "torchvision", "triton", "numpy"):
+        if version := getattr(sys.modules.get(name), "__version__", None):
+            found[name] = str(version)
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        found["xpu-compile-enable"] = importlib.metadata.version("xpu-compile-enable")
+    for name, gpu in ("xpu", torch.xpu), ("cuda", torch.cuda):
+        if gpu.is_initialized():
+            found[f"{name} device"] = gpu.get_device_name()
+    if torch.xpu.is_initialized():
+        found["xpu driver"] = str(torch.xpu.get_device_properties(0).driver_version)
+    if torch.cuda.is_initialized():
+        found["cuDNN"] = str(torch.backends.cudnn.version())
+    return found

@@ -1,0 +1,59 @@
+"""Records two calls of one function in this process, and compares them."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import tempfile
+from pathlib import Path
+from typing import Any, Callable
+
+import numpy as np
+import torch
+
+from . import _torch_private, events, record, report
+from .compare import compare
+from .recorder import Recorder
+
+
+def complaint_about(function: Callable[..., Any], args: tuple[Any, ...]) -> str | None:
+    """The report, unless the two calls agree."""
+    with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
+        first, second = (_record(function, _copies(args), Path(folder)) for folder in (one, other))
+        if all(run.processes["main"].operators == 1 for run in (first, second)):  # the return
+            return "The function ran no operator of torch, so there is nothing to compare."
+        comparison = compare(first, second)
+        return report.text(comparison, report.TWO_CALLS) if comparison.difference else None
+
+
+def _record(function: Callable[..., Any], args: tuple[Any, ...], folder: Path) -> record.Record:
+    recorder = Recorder(record.events_file(folder, "main"))
+    with recorder.recording():
+        result = function(*args)
+    values = [
+        leaf.tobytes().hex() if isinstance(leaf, (np.ndarray, np.generic)) else leaf
+        for leaf in _torch_private.leaves(result)
+    ]
+    recorder.add_values(events.RETURNED, values, _definition_of(function))
+    return record.pack(folder, {"main": recorder.finish()}, options={})
+
+
+def _copies(args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """So that both calls start alike, even if the function trains the model that it is given."""
+    in_a_graph = {  # which deepcopy refuses
+        id(leaf): leaf.detach().clone().requires_grad_()
+        for leaf in _torch_private.leaves(args)
+        if isinstance(leaf, torch.Tensor) and not leaf.is_leaf
+    }
+    try:
+        return copy.deepcopy(args, in_a_graph)
+    except Exception as error:
+        raise TypeError(
+            f"assert_repeatable gives each call its own copy of the arguments, but one cannot be "
+            f"copied ({error}). Bind that one with functools.partial, and the calls will share it."
+        ) from error
+
+
+def _definition_of(function: Callable[..., Any]) -> events.Site:
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return events.Site(code.co_filename, code.co_firstlineno) if code else events.Site()

@@ -1,0 +1,88 @@
+"""Which of an operator's tensors are worth comparing, from its schema and a few known facts."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from typing import Any, NamedTuple
+
+import torch
+
+from . import _torch_private
+
+
+class Kind(enum.Enum):
+    COMPUTES = enum.auto()
+    # These compute nothing, and a loader's workers cause them in an order that varies.
+    IGNORED = enum.auto()
+    ALLOCATES = enum.auto()
+    RESIZES = enum.auto()
+    # A view whose numbers choose among the data, as a random crop's do.
+    SELECTS = enum.auto()
+    # Brings in a tensor that was made from a list or an array.
+    IMPORTS = enum.auto()
+    # A collective: its results arrive later.
+    COMMUNICATES = enum.auto()
+
+
+_KINDS = {
+    Kind.ALLOCATES: "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
+    Kind.RESIZES: "resize_ resize_as_",
+    Kind.SELECTS: "select slice narrow",
+    Kind.IMPORTS: "lift_fresh",
+    Kind.IGNORED: "set_ _unsafe_view record_stream is_pinned _pin_memory "
+    "_has_compatible_shallow_copy_type _empty_affine_quantized",
+}
+_KIND_BY_NAME = {f"aten::{name}": kind for kind, names in _KINDS.items() for name in names.split()}
+_KIND_BY_NAMESPACE = {
+    "profiler": Kind.IGNORED,
+    "prim": Kind.IGNORED,
+    "c10d": Kind.COMMUNICATES,
+    "_c10d_functional": Kind.COMMUNICATES,
+}
+
+# The results after this many are scratch for the backward pass, and may be left partly unwritten.
+_DEFINED_RESULTS = {
+    0: "_cudnn_init_dropout_state",
+    1: "_scaled_dot_product_flash_attention _scaled_dot_product_efficient_attention "
+    "_scaled_dot_product_cudnn_attention _scaled_dot_product_fused_attention_overrideable "
+    "_flash_attention_forward _efficient_attention_forward _cudnn_attention_forward "
+    "native_batch_norm cudnn_batch_norm miopen_batch_norm _batch_norm_with_update "
+    "_batch_norm_no_update _native_batch_norm_legit _native_batch_norm_legit_no_training "
+    "_ctc_loss _embedding_bag _embedding_bag_forward_only embedding_bag log_sigmoid_forward "
+    "nll_loss_forward nll_loss2d_forward",
+    3: "_cudnn_rnn miopen_rnn mkldnn_rnn_layer",
+}
+_DEFINED_BY_NAME = {
+    f"aten::{name}": count for count, names in _DEFINED_RESULTS.items() for name in names.split()
+}
+
+
+class Operator(NamedTuple):
+    name: str
+    kind: Kind = Kind.COMPUTES
+    is_random: bool = False
+    written: tuple[tuple[int, str], ...] = ()  # the arguments that it changes: position and name
+    defined_results: int | None = None  # None for all
+
+
+@functools.cache
+def describe(function: Any) -> Operator:
+    schema = _torch_private.schema_of(function)
+    if schema is None:
+        return Operator(function.name())
+    written = tuple(
+        (position, argument.name)
+        for position, argument in enumerate(schema.arguments)
+        if argument.alias_info and argument.alias_info.is_write
+    )
+    is_view = not written and any(result.alias_info for result in schema.returns)
+    only_reshapes = is_view or torch.Tag.inplace_view in function.tags
+    kind = _KIND_BY_NAME.get(schema.name) or _KIND_BY_NAMESPACE.get(function.namespace)
+    return Operator(
+        name=function.name(),
+        kind=kind or (Kind.IGNORED if only_reshapes else Kind.COMPUTES),
+        is_random=torch.Tag.nondeterministic_seeded in function.tags,
+        written=written,
+        defined_results=_DEFINED_BY_NAME.get(schema.name),
+    )

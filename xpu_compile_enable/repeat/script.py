@@ -1,0 +1,82 @@
+"""Records this whole process for `check`, from `import torch` to its last step."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import wrapt
+
+from . import progress, record, seeding
+from .progress import Progress, Request
+
+_WAIT_FOR_OTHER_RANKS = 60  # seconds
+
+
+def record_this_process() -> None:
+    """Only the first process of each rank is recorded. The later ones are its workers."""
+    request = Request(*json.loads(os.environ[progress.VARIABLE]))
+    rank = seeding.rank()
+    name = "main" if rank is None else f"rank {rank}"
+    try:
+        record.events_file(Path(request.folder), name).touch(exist_ok=False)
+    except (FileExistsError, FileNotFoundError):
+        return
+    _Recording(request, name).start()
+
+
+class _Recording:
+    def __init__(self, request: Request, name: str) -> None:
+        self._folder, self._name, self._limit = Path(request.folder), name, request.steps
+        self._pid = os.getpid()
+        self._progress = Progress(os.getpgrp() if hasattr(os, "getpgrp") else self._pid)
+        self._publish()
+
+        from .recorder import Recorder  # it loads Dynamo, which a worker has no need to wait for
+
+        self._recorder = Recorder(
+            record.events_file(self._folder, name),
+            after_step=self._after_step,
+            find_obstacles=request.find_obstacles,
+        )
+        self._stack = contextlib.ExitStack()
+
+    def start(self) -> None:
+        self._stack.enter_context(self._recorder.recording())
+        atexit.register(self._stack.close)
+        atexit.register(self._finish)
+        wrapt.wrap_function_wrapper(os, "_exit", self._finish_first)
+
+    def _after_step(self, steps: int) -> None:
+        self._publish(steps=steps)
+        if steps == self._limit:
+            self._finish(stopped=True)
+            self._wait_for_other_ranks()
+            raise SystemExit(0)  # so that the script cleans up after itself
+
+    def _finish(self, *, stopped: bool = False) -> None:
+        if os.getpid() == self._pid and self._progress.summary is None:
+            self._publish(summary=self._recorder.finish(stopped=stopped))
+
+    def _finish_first(self, exit: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+        try:
+            self._finish()
+        finally:
+            exit(*args, **kwargs)
+
+    def _wait_for_other_ranks(self) -> None:
+        """When one rank leaves, its launcher may end the others before their records are whole."""
+        deadline = time.monotonic() + _WAIT_FOR_OTHER_RANKS
+        while time.monotonic() < deadline:
+            if progress.all_have_finished(progress.read(self._folder)):
+                return
+            time.sleep(0.05)
+
+    def _publish(self, **changes: Any) -> None:
+        self._progress = self._progress._replace(**changes)
+        progress.write(self._folder, self._name, self._progress)
