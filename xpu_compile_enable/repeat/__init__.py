@@ -1,9 +1,13 @@
 """Record what a run computes, and find the first difference between two records.
 
 Inside the run, with torch:
-    recorder      sees every operator, and turns it into an event
+    hooks         has torch call the recorder
+    recorder      turns each call of an operator into an event
     operators     which of an operator's tensors are worth comparing
+    arguments     takes a call's arguments apart
     fingerprint   a tensor's values as one number
+    memory        who wrote a tensor, and which memory nobody did
+    environment   the settings, versions and devices
     sites         the line and the module that an operator belongs to
     portability   what an Intel GPU would refuse
     script        records a whole process, for `check`
@@ -12,6 +16,7 @@ Inside the run, with torch:
 Around the run, without torch:
     seeding       what `--seed` sets
     processes     starts a recorded script, and leaves none of its processes behind
+    progress      how those processes report to `check`
     events        what a record holds
     record        its format on disk
     compare       the first difference, and its cause

@@ -11,6 +11,7 @@ from typing import Any, Callable
 
 import torch
 import wrapt
+from packaging.version import Version
 
 
 def _find(module: str, path: str) -> Any:
@@ -30,6 +31,7 @@ no_torch_function = _find("torch", "_C.DisableTorchFunction")
 running_autograd_node = _find("torch", "_C._current_autograd_node")
 next_node_number = _find("torch", "_C._autograd._get_sequence_nr")
 node_number = operator.methodcaller("_sequence_nr")
+is_lazy_zero = _find("torch", "Tensor._is_zerotensor")
 is_view = _find("torch", "Tensor._is_view")
 cudnn_benchmarks = _find("torch", "_C._get_cudnn_benchmark")
 MODULE_CALL = _find("torch", "nn.Module._call_impl.__code__")
@@ -93,7 +95,7 @@ def wrap_compiled_graphs(wrapper: Callable[..., Any], if_absent: Callable[[], No
         else:
             if_absent()
 
-    home = "output_code" if torch.__version__ >= (2, 6) else "codecache"
+    home = "output_code" if Version(torch.__version__).release >= (2, 6) else "codecache"
     wrapt.register_post_import_hook(wrap, f"torch._inductor.{home}")
 
 

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from .fingerprint import fingerprint
+from .operators import Operator
 
 _PRINTABLE = (bool, int, float, complex, str, torch.dtype, torch.device)
 
@@ -18,7 +19,7 @@ _PRINTABLE = (bool, int, float, complex, str, torch.dtype, torch.device)
 def split(values: Iterable[Any]) -> tuple[list[Tensor], list[Any]]:
     """The tensors, and the plain values. Anything else has no text that two runs would share."""
     tensors: list[Tensor] = []
-    plain = []
+    plain: list[Any] = []
     for value in values:
         if isinstance(value, Tensor):
             tensors.append(value)
@@ -30,6 +31,31 @@ def split(values: Iterable[Any]) -> tuple[list[Tensor], list[Any]]:
             if inner_plain:
                 plain.append(inner_plain)
     return tensors, plain
+
+
+def written(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    values = (args[at] if at < len(args) else kwargs.get(name) for at, name in operator.written)
+    return split(values)[0]
+
+
+def unwrapped(tensor: Tensor) -> list[Tensor]:
+    """The plain tensors within a wrapper such as DTensor."""
+    if not hasattr(tensor, "__tensor_flatten__"):
+        return [tensor]
+    inner, _ = split(getattr(tensor, name) for name in tensor.__tensor_flatten__()[0])
+    return [part for each in inner for part in unwrapped(each)]
+
+
+def is_still_copying(
+    operator: Operator, values: Iterable[Any], tensors: list[Tensor], results: list[Tensor]
+) -> bool:
+    """Whether this is a copy to the CPU that does not block, so that its result comes later."""
+    return (
+        operator.name in ("aten::copy_", "aten::_to_copy")
+        and results[0].is_cpu
+        and not tensors[-1].is_cpu
+        and any(value is True for value in values)  # non_blocking
+    )
 
 
 def shapes(tensors: list[Tensor]) -> str:

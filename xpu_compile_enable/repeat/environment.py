@@ -1,4 +1,4 @@
-"""The versions and the devices of a run: what can change its bits though the script did not."""
+"""The settings, versions and devices of a run: what changes its bits though its data do not."""
 
 from __future__ import annotations
 
@@ -8,6 +8,16 @@ import platform
 import sys
 
 import torch
+
+from . import _torch_private
+
+
+def determinism() -> tuple[str, bool]:
+    """Torch's mode at this moment, and whether cuDNN picks its kernels by timing them."""
+    mode = "off"
+    if torch.are_deterministic_algorithms_enabled():
+        mode = "warn_only" if torch.is_deterministic_algorithms_warn_only_enabled() else "on"
+    return mode, _torch_private.cudnn_benchmarks()
 
 
 def describe() -> dict[str, str]:

@@ -11,7 +11,7 @@ import functools
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Union
+from typing import Any, Union
 
 import numpy as np
 import torch
@@ -30,8 +30,8 @@ def fingerprint(tensor: Tensor) -> Fingerprint:
         parts = [fingerprint(part) for part in _dense_parts(tensor)]
     elif tensor.numel() > _PIECE:
         parts = [fingerprint(piece) for piece in _pieces(tensor)]
-    elif not tensor.numel() or not tensor.untyped_storage().data_ptr():
-        return 0  # empty, a lazy zero, or freed as FSDP frees its parameters
+    elif not tensor.numel() or not tensor.untyped_storage().nbytes():
+        return 0  # empty, or freed as FSDP frees its parameters
     else:
         tensor = tensor.resolve_conj().resolve_neg().contiguous()
         return _checksum(tensor) if tensor.is_cpu else _weighted_sum(tensor)
@@ -42,20 +42,20 @@ def fingerprint(tensor: Tensor) -> Fingerprint:
 def is_dense(tensor: Tensor) -> bool:
     """Whether it is an ordinary tensor, with its values in one storage."""
     special = tensor.is_quantized or tensor.is_nested or tensor.is_meta
-    return tensor.layout is torch.strided and not special
+    return tensor.layout is torch.strided and not (special or _torch_private.is_lazy_zero(tensor))
 
 
-def fetch(lists: Iterable[list[Fingerprint]]) -> None:
+def fetch(lists: Iterable[list[Any]]) -> None:
     """Replace the fingerprints in these lists by integers, with one wait for each device."""
     places = defaultdict(list)
     for values in lists:
         for index, value in enumerate(values):
             if type(value) is not int:
-                places[value.device].append((values, index, value))  # type: ignore[union-attr]
+                places[value.device].append((values, index, value))
     for device, waiting in places.items():
         if device.type in ("xpu", "cuda"):  # they may come from any of its streams
             getattr(torch, device.type).synchronize(device)
-        numbers = torch.stack([value for *_, value in waiting]).tolist()  # type: ignore[misc]
+        numbers = torch.stack([value for *_, value in waiting]).tolist()
         for (values, index, _), number in zip(waiting, numbers):
             values[index] = number
 
@@ -94,7 +94,7 @@ def _pieces(tensor: Tensor) -> Sequence[Tensor]:
 
 
 def _dense_parts(tensor: Tensor) -> list[Tensor]:
-    if tensor.is_meta:
+    if tensor.is_meta or _torch_private.is_lazy_zero(tensor):
         return []
     if tensor.is_quantized:
         return [tensor.dequantize()]

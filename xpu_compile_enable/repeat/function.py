@@ -11,7 +11,7 @@ from typing import Any, Callable
 import numpy as np
 import torch
 
-from . import _torch_private, events, record, report
+from . import _torch_private, events, hooks, record, report
 from .compare import compare
 from .recorder import Recorder
 
@@ -28,7 +28,7 @@ def complaint_about(function: Callable[..., Any], args: tuple[Any, ...]) -> str 
 
 def _record(function: Callable[..., Any], args: tuple[Any, ...], folder: Path) -> record.Record:
     recorder = Recorder(record.events_file(folder, "main"))
-    with recorder.recording():
+    with hooks.recording(recorder):
         result = function(*args)
     values = [
         leaf.tobytes().hex() if isinstance(leaf, (np.ndarray, np.generic)) else leaf

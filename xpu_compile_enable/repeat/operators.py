@@ -16,7 +16,6 @@ class Kind(enum.Enum):
     # These compute nothing, and a loader's workers cause them in an order that varies.
     IGNORED = enum.auto()
     ALLOCATES = enum.auto()
-    RESIZES = enum.auto()
     # A view whose numbers choose among the data, as a random crop's do.
     SELECTS = enum.auto()
     # Brings in a tensor that was made from a list or an array.
@@ -26,8 +25,8 @@ class Kind(enum.Enum):
 
 
 _KINDS = {
-    Kind.ALLOCATES: "empty empty_like empty_strided empty_permuted new_empty new_empty_strided",
-    Kind.RESIZES: "resize_ resize_as_",
+    Kind.ALLOCATES: "empty empty_like empty_strided empty_permuted new_empty new_empty_strided "
+    "resize_ resize_as_",
     Kind.SELECTS: "select slice narrow",
     Kind.IMPORTS: "lift_fresh",
     Kind.IGNORED: "set_ _unsafe_view record_stream is_pinned _pin_memory "
@@ -57,6 +56,14 @@ _DEFINED_BY_NAME = {
     f"aten::{name}": count for count, names in _DEFINED_RESULTS.items() for name in names.split()
 }
 
+# While a dispatch mode is on, autograd gives these a formula that rounds otherwise.
+_ANOTHER_FORMULA = (
+    "aten::prod",
+    "aten::prod.dim_int",
+    "aten::cumprod",
+    "aten::masked_fill.Tensor",
+)
+
 
 class Operator(NamedTuple):
     name: str
@@ -64,6 +71,7 @@ class Operator(NamedTuple):
     is_random: bool = False
     written: tuple[tuple[int, str], ...] = ()  # the arguments that it changes: position and name
     defined_results: int | None = None  # None for all
+    has_another_formula: bool = False
 
 
 @functools.cache
@@ -85,4 +93,5 @@ def describe(function: Any) -> Operator:
         is_random=torch.Tag.nondeterministic_seeded in function.tags,
         written=written,
         defined_results=_DEFINED_BY_NAME.get(schema.name),
+        has_another_formula=function.name() in _ANOTHER_FORMULA,
     )

@@ -2,29 +2,44 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..testing import _intel
+from . import arguments
+from .events import Obstacle
 from .fingerprint import is_dense
+from .sites import Sites
 
 _ALLOCATION_LIMIT = 4 * 2**30
 
 
-def before_call(operator: str, inputs: list[Tensor]) -> Iterator[str]:
-    """The kinds of obstacle that show before a call, which may then raise."""
-    if any(tensor.is_xpu for tensor in inputs) and _intel.lacks(operator):
-        yield "missing-operator"
+class ObstacleFinder:
+    """Notes each obstacle where it starts. What merely follows from one is left out."""
 
+    def __init__(self, sites: Sites) -> None:
+        from ..testing._intel import lacks
 
-def after_call(inputs: list[Tensor], outputs: list[Tensor]) -> Iterator[str]:
-    """Those that start at this call. What merely follows from one is left out."""
-    if any(map(_is_double, outputs)) and not any(map(_is_double, inputs)):
-        yield "float64"
-    if _large_storages(outputs) - _large_storages(inputs):
-        yield "large-allocation"
+        self.found: dict[Obstacle, None] = {}  # in the order of their first appearance
+        self._sites, self._lacks = sites, lacks
+
+    def call(self, function: Any, operator: str, /, *args: Any, **kwargs: Any) -> Any:
+        inputs, plain = arguments.split((*args, *kwargs.values()))
+        devices = [*(t.device for t in inputs), *(v for v in plain if isinstance(v, torch.device))]
+        if any(device.type == "xpu" for device in devices) and self._lacks(operator):
+            self._note("missing-operator", operator)  # before the call, which may raise
+        result = function(*args, **kwargs)
+        outputs, _ = arguments.split([result])
+        if any(map(_is_double, outputs)) and not any(map(_is_double, inputs)):
+            self._note("float64", operator)
+        if _large_storages(outputs) - _large_storages(inputs):
+            self._note("large-allocation", operator)
+        return result
+
+    def _note(self, kind: str, operator: str) -> None:
+        site = self._sites.here()
+        self.found[Obstacle(kind, operator, site.file, site.line)] = None
 
 
 def _is_double(tensor: Tensor) -> bool:

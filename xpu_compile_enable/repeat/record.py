@@ -75,13 +75,14 @@ class Record:
     def events(self, process: str) -> Iterator[Event]:
         if process not in self.processes:
             return
+        name = events_file(Path(), process).name
         with self._reading(), zipfile.ZipFile(self.path) as archive:
-            for line in gzip.open(archive.open(events_file(Path(), process).name)):
+            for line in gzip.GzipFile(fileobj=archive.open(name)):
                 row = json.loads(line)
                 _require_types(row, _EVENT_TYPES)
                 _require_types(row[2], [str, int, str, str, str])
                 _require_types(row[-2] + row[-1], [int] * (len(row[-2]) + len(row[-1])))
-                yield Event(*row[:2], Site(*row[2]), *row[3:])
+                yield Event._make([*row[:2], Site(*row[2]), *row[3:]])
 
     def read_through(self) -> None:
         """Raise now for damage anywhere, which a comparison might take for a difference."""

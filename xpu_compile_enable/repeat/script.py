@@ -37,7 +37,7 @@ class _Recording:
         self._progress = Progress(os.getpgrp() if hasattr(os, "getpgrp") else self._pid)
         self._publish()
 
-        from .recorder import Recorder  # it loads Dynamo, which a worker has no need to wait for
+        from .recorder import Recorder  # only now: this module is imported before torch
 
         self._recorder = Recorder(
             record.events_file(self._folder, name),
@@ -47,7 +47,9 @@ class _Recording:
         self._stack = contextlib.ExitStack()
 
     def start(self) -> None:
-        self._stack.enter_context(self._recorder.recording())
+        from .hooks import recording
+
+        self._stack.enter_context(recording(self._recorder))
         atexit.register(self._stack.close)
         atexit.register(self._finish)
         wrapt.wrap_function_wrapper(os, "_exit", self._finish_first)

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import os
 import sys
 import sysconfig
 import weakref
@@ -37,7 +36,7 @@ def _owner_of(file: str) -> _Owner:
         return _Owner.PLUMBING
     if {"site-packages", "dist-packages"} & set(path.parts):
         return _Owner.LIBRARY
-    is_generated = file.startswith("<") and not os.path.exists(file) and file != "<stdin>"
+    is_generated = file.startswith("<") and file != "<stdin>"
     is_plumbing = is_generated or path.is_relative_to(_STANDARD_LIBRARY)
     return _Owner.PLUMBING if is_plumbing else _Owner.USER
 
@@ -70,10 +69,12 @@ class Sites:
         if _torch_private.next_node_number() != self._next_node:
             self.here()
 
-    def wrote_to_view(self) -> None:
-        """Autograd is about to add a node for the operator that has just run."""
-        self._of_nodes[self._next_node % _REMEMBERED_NODES] = self._next_node, self._last
-        self._next_node += 1
+    def wrote(self, written: list[torch.Tensor], inputs: list[torch.Tensor]) -> None:
+        """For an operator that has just written to a view, autograd adds a node afterwards."""
+        to_view = len(written) == 1 and _torch_private.is_view(written[0])
+        if to_view and torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+            self._of_nodes[self._next_node % _REMEMBERED_NODES] = self._next_node, self._last
+            self._next_node += 1
 
     def _remember(self, site: Site) -> None:
         # Autograd makes an operator's node just before it dispatches the operator.

@@ -1,0 +1,107 @@
+"""How torch comes to call a recorder: at each operator, compiled graph and optimizer step."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from . import _torch_private
+from .recorder import Recorder
+
+_UNSEEN_GRAPHS = (
+    "This torch hides the graphs that Inductor compiles. "
+    "A difference within one shows as `data` at the next operator."
+)
+_untraced = torch.compiler.disable
+_modes: list[_Mode] = []
+_notes: list[str] = []
+
+
+@contextlib.contextmanager
+def recording(recorder: Recorder) -> Iterator[None]:
+    """Show it what this thread runs."""
+    _watch_process()
+    mode = _Mode(recorder)
+    with contextlib.ExitStack() as stack:
+        # Autograd's threads would run the operators of two devices in an order that varies.
+        stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.enter_context(register_optimizer_step_post_hook(_untraced(mode.after_step)))
+        stack.enter_context(_torch_private.pushed(mode))
+        _modes.append(mode)
+        stack.callback(_modes.remove, mode)
+        recorder.notes = _notes
+        yield
+
+
+class _Mode(_torch_private.DispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+        self._thread = threading.get_ident()  # torch hands the mode on to some threads of its own
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True
+
+    def is_listening(self) -> bool:
+        return (
+            self.recorder.is_open
+            and self._thread == threading.get_ident()
+            and not _torch_private.is_tracing()
+            # A CUDA graph would capture the recorder's launches too.
+            and not (torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing())
+        )
+
+    def dispatch(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        _torch_private.honour_lazy_values()
+        with _torch_private.no_torch_function():
+            if not self.is_listening():
+                return function(*args, **kwargs)
+            if subclasses := [kind for kind in types if kind is not torch.Tensor]:
+                # A wrapper such as DTensor comes back here with the plain tensors that it holds.
+                unwraps = all(hasattr(kind, "__tensor_flatten__") for kind in subclasses)
+                return NotImplemented if unwraps else function(*args, **kwargs)
+            return self.recorder.call_operator(function, args, kwargs)
+
+    def after_step(self, optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
+        frames = traceback.walk_stack(sys._getframe())
+        depth = sum(frame.f_code is _torch_private.OPTIMIZER_STEP for frame, _ in frames)
+        if self.recorder.is_open and depth <= 1:  # an optimizer that wraps another takes one step
+            self.recorder.end_step([group["params"] for group in optimizer.param_groups])
+
+
+# Set afterwards, because only some versions of torch hide it from Dynamo, and twice costs time.
+_Mode.__torch_dispatch__ = _untraced(_Mode.dispatch)
+
+
+@functools.cache
+def _watch_process() -> None:
+    """These cannot be taken back, and do nothing while there is no recorder."""
+    _torch_private.wrap_compiled_graphs(_around_graph, lambda: _notes.append(_UNSEEN_GRAPHS))
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_stop_in_worker)
+
+
+def _around_graph(call: Any, graph: Any, args: Any, kwargs: Any) -> Any:
+    run = functools.partial(call, *args, **kwargs)
+    if _modes and _modes[-1].is_listening():
+        return _modes[-1].recorder.call_graph(run, graph, args[0])
+    return run()
+
+
+def _stop_in_worker() -> None:
+    """A loader's workers take their tasks in an order that varies. Their batches are compared."""
+    for mode in _modes:
+        mode.recorder.is_open = False
