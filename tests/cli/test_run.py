@@ -1,10 +1,14 @@
+import importlib.metadata
 import json
+import random
 import shutil
 import signal
 import subprocess
 import sysconfig
 
+import numpy as np
 import pytest
+import torch
 
 SHOW = "import json, sys; print(json.dumps([__name__, sys.argv[1:], 'torch' in sys.modules]))"
 
@@ -12,7 +16,7 @@ SHOW = "import json, sys; print(json.dumps([__name__, sys.argv[1:], 'torch' in s
 @pytest.mark.parametrize("target", [["show.py"], ["-m", "show"]])
 def test_arguments_reach_the_script_untouched(command, tmp_path, target):
     (tmp_path / "show.py").write_text(SHOW)
-    arguments = ["--", "--json", "-h", "-m", "two words", ""]
+    arguments = ["--", "--json", "-h", "-m", "--seed", "x", "--simulate", "two words", ""]
     assert json.loads(command("run", *target, *arguments).stdout) == ["__main__", arguments, False]
 
 
@@ -80,6 +84,10 @@ subprocess.run(["bare/bin/python", "-c", "print('started')"])
         ([], {}, "usage: xpu-compile-enable run"),
         (["-m"], {}, "usage: xpu-compile-enable run"),
         (["--json", "script.py"], {}, "usage: xpu-compile-enable run"),
+        (["--seed", "0"], {}, "usage: xpu-compile-enable run"),
+        (["--seed", "-1", "script.py"], {}, "from 0 to 4294967295"),
+        (["--seed", "4294967296", "script.py"], {}, "from 0 to 4294967295"),
+        (["--seed", "script.py"], {}, "'script.py' is not a whole number"),
         (["missing.py"], {}, "missing.py"),
         (["script.py"], {"XPU_COMPILE_ENABLE_ROUTE": "fast"}, "choose from auto"),
     ],
@@ -94,3 +102,55 @@ def test_bad_input_runs_nothing(command, tmp_path, arguments, variables, message
 def test_the_installed_command_has_help():
     program = shutil.which("xpu-compile-enable", path=sysconfig.get_path("scripts"))
     assert "SCRIPT | -m MODULE" in subprocess.check_output([program, "run", "--help"], text=True)
+
+
+def test_the_version_is_the_packages(command):
+    version = importlib.metadata.version("xpu-compile-enable")
+    assert command("--version").stdout == f"xpu-compile-enable {version}\n"
+
+
+def test_seed_and_simulate_set_up_a_script_that_sets_nothing(command, tmp_path):
+    (tmp_path / "script.py").write_text("""
+import json, os, random
+from xpu_compile_enable.testing import simulate_xpu
+
+drawn = [random.random()]
+simulate_xpu()  # which is harmless beside --simulate
+import numpy, torch
+
+print(json.dumps([
+    *drawn, numpy.random.rand(), torch.rand(()).item(), torch.xpu.initial_seed(),
+    os.environ["PYTHONHASHSEED"], os.environ["CUBLAS_WORKSPACE_CONFIG"],
+    torch.are_deterministic_algorithms_enabled(), torch.backends.cudnn.benchmark,
+    torch.utils.deterministic.fill_uninitialized_memory,
+]))
+""")
+    result = command("run", "--seed", "5", "--simulate", "script.py", RANK="2")
+    from_torch = torch.rand((), generator=torch.Generator().manual_seed(7)).item()
+    drawn = [random.Random(7).random(), np.random.RandomState(7).rand(), from_torch]
+    assert json.loads(result.stdout) == [*drawn, 7, "5", ":4096:8", True, False, False]
+
+
+def test_what_the_script_seeds_itself_wins(command, tmp_path):
+    (tmp_path / "script.py").write_text("""
+import random, numpy
+random.seed(1), numpy.random.seed(1)
+import torch
+print(random.random(), numpy.random.rand(), torch.ones(1, device="xpu").device)
+""")
+    result = command("run", "--simulate", "--seed=0", "--", "script.py")
+    assert result.stdout == f"{random.Random(1).random()} {np.random.RandomState(1).rand()} xpu:0\n"
+
+
+def test_seed_reaches_the_order_of_sets_and_forked_children(command, tmp_path):
+    (tmp_path / "script.py").write_text("""
+import os, random
+for _ in range(2):
+    if not os.fork():
+        print(random.random(), hash("text"), flush=True)
+        os._exit(0)
+    os.wait()
+""")
+    first, again, other = (command("run", "--seed", seed, "script.py").stdout for seed in "001")
+    assert first == again
+    assert len(set((first + other).split())) == 4 + 2

@@ -81,6 +81,12 @@ def schema_of(function: Any) -> Any:
     return getattr(function, "_schema", None)
 
 
+def has_no_kernel_for_xpu(name: str) -> bool:
+    has_kernel = _find("torch", "_C._dispatch_has_kernel_for_dispatch_key")
+    keys = ("XPU", "CompositeExplicitAutograd", "CompositeImplicitAutograd")
+    return "::" in name and not any(has_kernel(name, key) for key in keys)
+
+
 def sparse_coo_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     """The public accessors refuse a tensor that is not coalesced."""
     return [tensor._indices(), tensor._values()]

@@ -62,7 +62,7 @@ def fetch(lists: Iterable[list[Any]]) -> None:
 
 def _checksum(tensor: Tensor) -> int:
     # `numpy()` would forbid the script ever to resize this tensor.
-    return zlib.crc32((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))
+    return zlib.crc32(ctypes.string_at(tensor.data_ptr(), tensor.nbytes))
 
 
 def _weighted_sum(tensor: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+import wrapt
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import _torch_private
@@ -20,6 +21,14 @@ from .recorder import Recorder
 _UNSEEN_GRAPHS = (
     "This torch hides the graphs that Inductor compiles. "
     "A difference within one shows as `data` at the next operator."
+)
+_OBJECT_COLLECTIVES = (
+    "all_gather_object",
+    "broadcast_object_list",
+    "gather_object",
+    "recv_object_list",
+    "scatter_object_list",
+    "send_object_list",
 )
 _untraced = torch.compiler.disable
 _modes: list[_Mode] = []
@@ -90,6 +99,9 @@ _Mode.__torch_dispatch__ = _untraced(_Mode.dispatch)
 def _watch_process() -> None:
     """These cannot be taken back, and do nothing while there is no recorder."""
     _torch_private.wrap_compiled_graphs(_around_graph, lambda: _notes.append(_UNSEEN_GRAPHS))
+    for name in _OBJECT_COLLECTIVES:
+        if hasattr(torch.distributed, name):
+            wrapt.wrap_function_wrapper(torch.distributed, name, _around_pickles)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_stop_in_worker)
 
@@ -99,6 +111,12 @@ def _around_graph(call: Any, graph: Any, args: Any, kwargs: Any) -> Any:
     if _modes and _modes[-1].is_listening():
         return _modes[-1].recorder.call_graph(run, graph, args[0])
     return run()
+
+
+def _around_pickles(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    """Ranks tell each other such things as the log folder's name, which is new in every run."""
+    with _torch_private.no_dispatch_modes() if _modes else contextlib.nullcontext():
+        return call(*args, **kwargs)
 
 
 def _stop_in_worker() -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from . import arguments
+from . import _torch_private, arguments
 from .events import Obstacle
 from .fingerprint import is_dense
 from .sites import Sites
@@ -19,15 +20,13 @@ class ObstacleFinder:
     """Notes each obstacle where it starts. What merely follows from one is left out."""
 
     def __init__(self, sites: Sites) -> None:
-        from ..testing._intel import lacks
-
         self.found: dict[Obstacle, None] = {}  # in the order of their first appearance
-        self._sites, self._lacks = sites, lacks
+        self._sites = sites
 
     def call(self, function: Any, operator: str, /, *args: Any, **kwargs: Any) -> Any:
         inputs, plain = arguments.split((*args, *kwargs.values()))
         devices = [*(t.device for t in inputs), *(v for v in plain if isinstance(v, torch.device))]
-        if any(device.type == "xpu" for device in devices) and self._lacks(operator):
+        if any(device.type == "xpu" for device in devices) and _is_missing(operator):
             self._note("missing-operator", operator)  # before the call, which may raise
         result = function(*args, **kwargs)
         outputs, _ = arguments.split([result])
@@ -40,6 +39,15 @@ class ObstacleFinder:
     def _note(self, kind: str, operator: str) -> None:
         site = self._sites.here()
         self.found[Obstacle(kind, operator, site.file, site.line)] = None
+
+
+@functools.cache
+def _is_missing(operator: str) -> bool:
+    from ..testing._intel import lacks
+
+    if operator.startswith(("aten::", "torchvision::")):
+        return lacks(operator)
+    return _torch_private.has_no_kernel_for_xpu(operator)  # an extension's may serve any device
 
 
 def _is_double(tensor: Tensor) -> bool:

@@ -53,13 +53,13 @@ class Sites:
     def here(self) -> Site:
         node = _torch_private.running_autograd_node()
         site = self._from_stack()
-        # A checkpoint runs forward code again during the backward pass, with gradients on.
-        if node is not None and not (site.file and torch.is_grad_enabled()):
+        # A checkpoint runs forward code again during the backward pass.
+        if node is not None and not (site.module or (site.file and torch.is_grad_enabled())):
             number = _torch_private.node_number(node)
             known, forward = self._of_nodes.get(number % _REMEMBERED_NODES, (None, site))
             if known != number:  # a leaf's node has no forward
                 forward = self._from_stack(past_backward=True)
-            inner = f"{site.file}:{site.line}" if site.file else forward.inner
+            inner = forward.inner or (site.file and f"{site.file}:{site.line}")
             site = Site(forward.file, forward.line, forward.module, inner, node.name())
         self._remember(site)
         return site

@@ -1,0 +1,91 @@
+import inspect
+import json
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from support.user_environment import user_environment
+
+from xpu_compile_enable.repeat import hooks, record
+from xpu_compile_enable.repeat.compare import compare
+from xpu_compile_enable.repeat.recorder import Recorder
+
+
+@pytest.fixture
+def gpu(request):
+    """The real GPU that --device names, or else the simulated one."""
+    name = request.config.getoption("--device")
+    return "xpu" if name == "cpu" else name
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request, gpu):
+    return gpu if request.param == "gpu" else "cpu"
+
+
+@pytest.fixture
+def record_of(tmp_path_factory):
+    """The record of one call in this process."""
+
+    def record_of(function, *args, **options):
+        folder = tmp_path_factory.mktemp("record")
+        recorder = Recorder(record.events_file(folder, "main"), **options)
+        with hooks.recording(recorder):
+            function(*args)
+        return record.pack(folder, {"main": recorder.finish()}, options={})
+
+    return record_of
+
+
+@pytest.fixture
+def difference_of(record_of):
+    """The first difference between function(0) and function(1), or None."""
+    return lambda function: compare(record_of(function, 0), record_of(function, 1)).difference
+
+
+@pytest.fixture
+def marked_line():
+    """The number of the line that ends in "# here", in the test that asks."""
+
+    def marked_line():
+        lines, start = inspect.getsourcelines(sys._getframe(1))
+        return start + next(i for i, line in enumerate(lines) if line.endswith("# here\n"))
+
+    return marked_line
+
+
+class Checker:
+    """Runs `xpu-compile-enable check` in a folder of its own, which holds train.py."""
+
+    def __init__(self, folder):
+        self.folder, self.scratch = folder, folder / "tmp"
+        self.scratch.mkdir()
+
+    def write(self, code):
+        (self.folder / "train.py").write_text(textwrap.dedent(code))
+
+    def line_of(self, text):
+        lines = (self.folder / "train.py").read_text().splitlines()
+        return next(number for number, line in enumerate(lines, 1) if text in line)
+
+    def start(self, *arguments, **variables):
+        return subprocess.Popen(
+            [sys.executable, "-m", "xpu_compile_enable", "check", *arguments],
+            env=user_environment(TMPDIR=str(self.scratch), **variables),
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+
+    def __call__(self, *arguments, status, **variables):
+        process = self.start(*arguments, **variables)
+        self.stdout, self.stderr = process.communicate()
+        assert process.returncode == status, self.stdout + self.stderr
+        return json.loads(self.stdout) if self.stdout.startswith("{") else self.stdout
+
+
+@pytest.fixture
+def check(tmp_path):
+    return Checker(tmp_path)

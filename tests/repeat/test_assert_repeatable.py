@@ -1,0 +1,96 @@
+"""`testing.assert_repeatable`, and through it the words of the report."""
+
+import itertools
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from xpu_compile_enable.testing import assert_repeatable
+
+
+def report_of(function, *args):
+    with pytest.raises(AssertionError) as raised:
+        assert_repeatable(function, *args)
+    return " ".join(str(raised.value).split())
+
+
+def test_each_call_starts_from_the_same_arguments():
+    def train(model, images):
+        model(images).sum().backward()
+        torch.optim.SGD(model.parameters(), lr=1).step()
+        return model.weight
+
+    model, source = torch.nn.Linear(2, 2), torch.ones(2, requires_grad=True)
+    before = model.weight.clone()
+    assert_repeatable(train, model, source * 2)
+    assert torch.equal(model.weight, before) and source.grad is None
+
+
+def test_the_report_says_where_why_and_what_to_do(marked_line):
+    def train(model):
+        optimizer = torch.optim.SGD(model.parameters(), lr=1)
+        for step in range(3):
+            model.train(step == 1)(torch.ones(50)).sum().backward()  # here
+            optimizer.step()
+
+    report = report_of(train, torch.nn.Sequential(torch.nn.Linear(50, 50), torch.nn.Dropout()))
+    for expected in (
+        "cause random-state: a random operator started from another state",
+        "step 1 ",
+        "operator aten::bernoulli_",
+        f"test_assert_repeatable.py:{marked_line()} model.train(step == 1)",
+        "module Sequential.1 (Dropout)",
+        "weights differ after 2 optimizer steps",
+        "At the top of the function, call torch.manual_seed(0)",
+    ):
+        assert expected in report
+
+
+def test_it_says_when_a_difference_does_not_reach_the_weights():
+    clock = itertools.count()
+
+    def train(weight):
+        torch.tensor(next(clock))
+        weight.sum().backward()
+        torch.optim.SGD([weight]).step()
+
+    assert "weights still agree after 1 " in report_of(train, torch.ones(2, requires_grad=True))
+
+
+def test_control_flow_shows_both_calls():
+    operators = iter([torch.sin, torch.cos])
+    report = report_of(lambda values: next(operators)(values), torch.ones(2))
+    assert "call 1 aten::sin(float32[2] on cpu)" in report and "call 2 aten::cos(" in report
+
+
+def test_a_kernel_says_that_determinism_was_off(gpu):
+    def scatter(values, index):
+        return torch.zeros(2, device=gpu).index_add(0, index, values)
+
+    report = report_of(scatter, torch.randn(9999, device=gpu), torch.arange(9999, device=gpu) % 2)
+    assert "cause kernel" in report and "determinism off" in report
+    assert "Call torch.use_deterministic_algorithms(True)" in report
+
+
+@pytest.mark.parametrize("wrap", [float, np.float32, lambda x: {"array": np.full(2000, x)}])
+def test_the_returned_value_is_compared(wrap):
+    clock = itertools.count()
+    assert "operator return" in report_of(lambda: (torch.ones(2), wrap(next(clock))))
+
+
+def test_a_function_without_torch_is_no_pass():
+    assert "ran no operator" in report_of(lambda: 1)
+
+
+def test_an_argument_that_cannot_be_copied_is_explained():
+    with pytest.raises(TypeError, match="functools.partial"):
+        assert_repeatable(print, threading.Lock())
+
+
+def test_the_functions_error_comes_through_and_recording_ends():
+    with pytest.raises(RuntimeError, match="size"):
+        assert_repeatable(lambda: torch.ones(2) + torch.ones(3))
+    assert torch.utils._python_dispatch._get_current_dispatch_mode() is None
+    assert torch.autograd.is_multithreading_enabled()
