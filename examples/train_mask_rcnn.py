@@ -1,127 +1,127 @@
-"""Fine-tune Mask R-CNN on a COCO-format folder, repeatably, and print the weights' hash.
-
-Nothing here mentions xpu-compile-enable: installing it is enough. Needs pycocotools.
-"""
+"""Fine-tune Mask R-CNN on a COCO-format folder, repeatably, and save it. Needs pycocotools."""
 
 import argparse
-import hashlib
-import itertools
 import json
 import os
-import sys
+from hashlib import sha256
 from pathlib import Path
 
 import torch
-from PIL import Image
+from numpy.random import default_rng
+from PIL import Image, ImageOps
 from pycocotools import mask as rle
+from torchvision import ops, transforms
 from torchvision.models.detection import faster_rcnn, mask_rcnn, maskrcnn_resnet50_fpn
-from torchvision.ops import masks_to_boxes
-from torchvision.transforms.functional import to_tensor
 
 
-def read_mask(shape, height, width):
+def read_image(path, size):
+    """Upright, as labelling tools show it, unless only the stored pixels have the stated size."""
+    with Image.open(path) as stored:
+        image = upright if (upright := ImageOps.exif_transpose(stored)).size == size else stored
+        if image.size != size:
+            raise ValueError(f"its width and height are {stored.size}, not {size}")
+        return (image.point(lambda v: v / 257) if "I" in image.mode else image).convert("RGB")
+
+
+def read_mask(shape, width, height):
     """COCO has polygons, run lengths and compressed run lengths. Return the last."""
-    if not shape:
-        raise ValueError("it has no segmentation, and Mask R-CNN needs masks")
     if isinstance(shape, list):
-        if any(len(polygon) < 6 or len(polygon) % 2 for polygon in shape):
-            raise ValueError("a polygon needs three or more x, y pairs")
-        for value in itertools.chain(*shape):
-            if not (isinstance(value, (int, float)) and abs(value) < 10 * (height + width)):
-                raise ValueError(f"a polygon has {value!r}, which is no coordinate of its image")
-        return rle.merge(rle.frPyObjects(shape, height, width))
-    if shape["size"] != [height, width]:
-        raise ValueError(f"its mask is {shape['size']}, but its image is {[height, width]}")
-    if isinstance(shape["counts"], str):
-        return shape
-    if sum(map(abs, shape["counts"])) != height * width:
-        raise ValueError("its run lengths do not add up to the image's area")
-    return rle.frPyObjects(shape, height, width)
+        polygons = [[*map(float, p)] for p in shape if len(p) >= 6 and len(p) % 2 == 0]
+        if not polygons or not all(abs(v) < 10 * (height + width) for p in polygons for v in p):
+            raise ValueError("it has no polygon of three or more x, y pairs near its image")
+        return rle.merge(rle.frPyObjects(polygons, height, width))
+    mask, is_compressed = {**shape, "size": [height, width]}, isinstance(shape["counts"], str)
+    adds_up = is_compressed or sum(map(abs, shape["counts"])) == height * width
+    if not adds_up or list(map(float, shape["size"])) != mask["size"]:
+        raise ValueError("its run lengths do not fit its image")
+    return mask if is_compressed else rle.frPyObjects(mask, height, width)
 
 
-def read_coco(folder, annotations):
-    """Each image's path with its objects, as (label, mask); and the number of classes."""
-    place = "the top level"
-    try:
-        coco = json.loads(annotations.read_bytes())
-        ids = sorted({category["id"] for category in coco["categories"]})
-        labels = {id: label for label, id in enumerate(ids, start=1)}  # 0 is the background
-        entries, notes, images = coco["images"], coco["annotations"], {}
-        for index, entry in enumerate(entries):
-            place = f"images[{index}]"
-            path, stated = folder / entry["file_name"], (entry["width"], entry["height"])
-            with Image.open(path) as image:
-                if image.size != stated:
-                    raise ValueError(f"its width and height are {stated}, not {image.size}")
-            if entry["id"] in images:
-                raise ValueError(f"an earlier image has the id {entry['id']!r} too")
-            images[entry["id"]] = path, (image.height, image.width), []
-        for index, note in enumerate(notes):
-            place = f"annotations[{index}]"
-            for key, known in ("image_id", images), ("category_id", labels):
-                if note[key] not in known:
-                    raise ValueError(f"its {key}, {note[key]!r}, is not listed")
-            _, size, objects = images[note["image_id"]]
-            mask = read_mask(note.get("segmentation"), *size)
-            if note.get("iscrowd") not in (1, "1") and rle.area(mask):
-                objects.append((labels[note["category_id"]], mask))
-    except (OSError, ValueError, TypeError, KeyError, OverflowError) as error:
-        problem = f"{error} is missing" if isinstance(error, KeyError) else error
-        sys.exit(f"{annotations}: cannot read {place} as COCO: {problem}")
-    examples = [(path, objects) for path, _, objects in images.values() if objects]
-    if not examples:
-        sys.exit(f"{annotations}: no image has an object to learn from")
-    return examples, len(labels) + 1
+def read_coco(folder, coco):
+    """Each usable image's path and size with its objects, as (label, mask); and the class count."""
+    labels = {str(id): n for n, id in enumerate(sorted({c["id"] for c in coco["categories"]}), 1)}
+    if len({str(entry["id"]) for entry in coco["images"]}) < len(coco["images"]):
+        raise ValueError("two images have the same id")
+    images, skipped = {}, {}
+    for entry in coco["images"]:
+        try:
+            path = folder / entry["file_name"].replace("\\", "/")
+            size = int(float(entry["width"])), int(float(entry["height"]))
+            images[str(entry["id"])] = path, read_image(path, size).size, []
+        except Exception as error:
+            skipped.setdefault(("images", repr(error)), []).append(entry.get("file_name"))
+    for index, note in enumerate(coco["annotations"]):
+        try:
+            image, label = images.get(str(note["image_id"])), labels.get(str(note["category_id"]))
+            mask = image and read_mask(note.get("segmentation") or [], *image[1])
+            if note.get("iscrowd") in (1, "1") or not (image and label and rle.area(mask)):
+                raise ValueError("it is a crowd, is empty, or has no usable image or category")
+            image[2].append((label, mask))
+        except Exception as error:
+            skipped.setdefault(("annotations", repr(error)), []).append(f"annotations[{index}]")
+    for (kind, why), at in skipped.items():
+        print(f"skipped {len(at)} of {len(coco[kind])} {kind}, first {at[0]}: {why}")
+    if not (examples := [image for image in images.values() if image[2]]):
+        raise ValueError("no image has an object to learn from")
+    return examples, len(labels) + 1  # label 0 is the background
 
 
-def load(path, objects, device):
+def load(path, size, objects, device):
     labels, encoded = zip(*objects)
-    masks = torch.from_numpy(rle.decode(list(encoded))).permute(2, 0, 1)
-    boxes = masks_to_boxes(masks) + torch.tensor([0, 0, 1, 1])  # to the last pixel's far edge
-    target = {"labels": torch.tensor(labels), "masks": masks, "boxes": boxes}
-    image = to_tensor(Image.open(path).convert("RGB"))
-    return image.to(device), {key: value.to(device) for key, value in target.items()}
+    masks = torch.from_numpy(rle.decode(list(encoded))).permute(2, 0, 1).to(device)
+    boxes = ops.masks_to_boxes(masks) + masks.new_tensor([0, 0, 1, 1])  # to the pixels' far edges
+    target = {"labels": torch.tensor(labels, device=device), "masks": masks, "boxes": boxes}
+    return [transforms.ToTensor()(read_image(path, size)).to(device)], [target]
 
 
 def main():
+    found = next(name for name in ("xpu", "cuda", "cpu") if getattr(torch, name).is_available())
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the images are")
     parser.add_argument("--annotations", type=Path, help="default: FOLDER/annotations.json")
-    parser.add_argument("--pretrained", action="store_true", help="download weights to start from")
-    parser.add_argument("--steps", type=int, default=100, help="each takes one image")
+    parser.add_argument("--pretrained", action="store_const", const="DEFAULT", help="from COCO")
+    parser.add_argument("--steps", type=int, default=100, help="in all; each takes one image")
     parser.add_argument("--size", type=int, default=800, help="scale the short side to this")
+    parser.add_argument("--seed", type=int, default=0, help="a resumed run keeps its own")
+    parser.add_argument("--device", default=found, help=f"default: {found}")
+    parser.add_argument("--output", type=Path, default="mask_rcnn.pt", help="default: %(default)s")
+    parser.add_argument("--resume", type=Path, help="go on from an earlier run's output")
     args = parser.parse_args()
-    if args.steps < 1 or args.size < 64:
-        parser.error("--steps must be at least 1, and --size at least 64")
-    examples, classes = read_coco(args.folder, args.annotations or args.folder / "annotations.json")
+    if args.steps < 1 or args.size < 64 or args.seed < 0 or not args.output.parent.is_dir():
+        parser.error("needs --steps >= 1, --size >= 64, --seed >= 0 and --output in a real folder")
+    file = args.annotations or args.folder / "annotations.json"
+    try:
+        examples, classes = read_coco(args.folder, json.loads(file.read_bytes()))
+    except Exception as error:
+        raise SystemExit(f"cannot read {file} as COCO: {type(error).__name__}: {error}") from None
 
-    device = next(name for name in ("xpu", "cuda", "cpu") if getattr(torch, name).is_available())
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # older torch needs it on CUDA
     torch.use_deterministic_algorithms(True)
-    torch.manual_seed(0)
-    model = maskrcnn_resnet50_fpn(
-        weights="DEFAULT" if args.pretrained else None, weights_backbone=None, min_size=args.size
-    )
-    model.roi_heads.box_predictor = faster_rcnn.FastRCNNPredictor(1024, classes)
-    model.roi_heads.mask_predictor = mask_rcnn.MaskRCNNPredictor(256, 256, classes)
-    model.to(device).train()
-    optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, momentum=0.9)
-
-    count = sum(len(objects) for _, objects in examples)
-    print(f"training on {device}: {len(examples)} images, {count} objects")
-    order = torch.utils.data.RandomSampler(examples, num_samples=args.steps)
-    for step, index in enumerate(order, start=1):
-        image, target = load(*examples[index], device)
-        loss = sum(model([image], [target]).values())
+    torch.manual_seed(args.seed)
+    net = maskrcnn_resnet50_fpn(weights=args.pretrained, weights_backbone=None, min_size=args.size)
+    net.roi_heads.box_predictor = faster_rcnn.FastRCNNPredictor(1024, classes)
+    net.roi_heads.mask_predictor = mask_rcnn.MaskRCNNPredictor(256, 256, classes)
+    optimizer = torch.optim.SGD(net.to(args.device).parameters(), lr=1e-3, momentum=0.9)
+    state = {"step": 0, "seed": args.seed}
+    if args.resume:
+        state = torch.load(args.resume, "cpu", weights_only=True)
+        net.load_state_dict(state["model"])
+        optimizer.load_state_dict(state["optimizer"])
+    count = sum(len(objects) for *_, objects in examples)
+    print(f"training on {args.device}: {len(examples)} images, {count} objects")
+    for step in range(state["step"], args.steps):
+        # All that is random follows from the seed and the step, so no random state needs saving.
+        order = default_rng([state["seed"], step // len(examples)]).permutation(len(examples))
+        torch.manual_seed(default_rng([state["seed"], step]).integers(2**63))
+        loss = sum(net(*load(*examples[order[step % len(order)]], args.device)).values())
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
-        print(f"step {step}: loss {loss.item():.4f}", flush=True)
+        print(f"step {step + 1}: loss {loss.item():.4f}", flush=True)
 
-    digest = hashlib.sha256()
-    for tensor in model.state_dict().values():
-        digest.update(tensor.cpu().numpy().tobytes())
-    print(f"weights: {digest.hexdigest()}")
+    state.update(model=net.cpu().state_dict(), optimizer=optimizer.state_dict())
+    torch.save({**state, "step": max(state["step"], args.steps)}, args.output)
+    print("weights:", sha256(b"".join(t.numpy() for t in state["model"].values())).hexdigest())
 
 
 if __name__ == "__main__":

@@ -9,17 +9,12 @@ import pytest
 import torch
 from PIL import Image
 
+import xpu_compile_enable as xce
+
 skimage = pytest.importorskip("skimage")
 rle = pytest.importorskip("pycocotools.mask")
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "train_mask_rcnn.py"
-ON_THE_SIMULATED_XPU = f"""
-    import runpy
-    from xpu_compile_enable.testing import simulate_xpu
-
-    simulate_xpu()
-    runpy.run_path({str(EXAMPLE)!r}, run_name="__main__")
-"""
 
 
 def coin_masks(photograph):
@@ -45,74 +40,143 @@ def coco(tmp_path):
 
 
 @pytest.fixture
-def targets_of(tmp_path):
+def batches_of(tmp_path):
     example = runpy.run_path(str(EXAMPLE))
 
-    def targets_of(coco, encoding="utf-8"):
-        path = tmp_path / "annotations.json"
-        path.write_text(coco if isinstance(coco, str) else json.dumps(coco), encoding)
-        examples, _ = example["read_coco"](tmp_path, path)
-        return [example["load"](*pair, "cpu")[1] for pair in examples]
+    def batches_of(coco):
+        examples, _ = example["read_coco"](tmp_path, json.loads(json.dumps(coco)))
+        batches = [example["load"](*each, "cpu") for each in examples]
+        return [{"image": image, **target} for [image], [target] in batches]
 
-    return targets_of
+    return batches_of
+
+
+@pytest.fixture
+def run_example(tmp_path, monkeypatch, capsys):
+    def run_example(*options):
+        monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr("sys.argv", [str(EXAMPLE), ".", "--size=64", *options])
+        monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # so that it is put back
+        capsys.readouterr()
+        runpy.run_path(str(EXAMPLE), run_name="__main__")
+        return capsys.readouterr().out.splitlines()
+
+    return run_example
 
 
 @pytest.mark.slow
-def test_it_fails_on_stock_torch_and_repeats_with_the_plugin(coco, launch, tmp_path):
-    (tmp_path / "annotations.json").write_text(json.dumps(coco))
-    command = ON_THE_SIMULATED_XPU, str(tmp_path), "--steps=2", "--size=64"
-    assert "roi_align_backward_kernel_xpu" in launch(*command, plugin=False, check=False).stderr
-    first, second = (launch(*command).stdout for _ in range(2))
-    assert first.startswith("training on xpu: 2 images, 4 objects")
-    assert "weights: " in first and "nan" not in first
-    assert first == second
+def test_it_fails_on_stock_torch_and_resumes_to_the_same_bits(coco, run_example, tmp_path, xpu):
+    (tmp_path / "annotations.json").write_text(json.dumps(coco), "utf-8-sig")
+    with pytest.raises(RuntimeError, match="roi_align_backward_kernel_xpu"):
+        run_example()
+    xce.enable()
+    whole = run_example("--steps=2", "--seed=3")
+    start = run_example("--steps=1", "--seed=3", "--output=a.pt")
+    rest = run_example("--steps=2", "--resume=a.pt", "--device=xpu")
+    assert whole[0] == "training on xpu: 2 images, 4 objects" and "nan" not in whole[2]
+    assert start[:2] + rest[1:] == whole and start[-1] != whole[-1]
+    saved = torch.load(tmp_path / "mask_rcnn.pt", weights_only=True)
+    assert saved["model"]["roi_heads.box_predictor.cls_score.bias"].shape == (2,)
 
 
-def test_the_targets_are_the_coins(coco, targets_of, tmp_path):
-    target = targets_of(coco, encoding="utf-8-sig")[0]
+def test_the_targets_are_the_coins(coco, batches_of, tmp_path):
+    batch = batches_of(coco)[0]
     coins = torch.tensor(np.stack(coin_masks(np.array(Image.open(tmp_path / "0.png")))))
-    assert target["labels"].tolist() == [1, 1]  # though their category's id is 0
-    assert (target["masks"].bool() ^ coins).sum() < 0.05 * coins.sum()
+    assert batch["labels"].tolist() == [1, 1]  # though their category's id is 0
+    assert (batch["masks"].bool() ^ coins).sum() < 0.05 * coins.sum()
 
 
 @pytest.mark.parametrize("counts", [[71, 3, 70 * 120 - 74], "W23VT8"])
-def test_run_length_masks_are_read_and_crowds_left_out(counts, coco, targets_of):
+def test_run_length_masks_are_read_and_crowds_left_out(counts, coco, batches_of):
     coco["annotations"][0]["segmentation"] = {"size": [70, 120], "counts": counts}
     coco["annotations"][1]["iscrowd"] = 1
-    assert targets_of(coco)[0]["boxes"].tolist() == [[1, 1, 2, 4]]
+    assert batches_of(coco)[0]["boxes"].tolist() == [[1, 1, 2, 4]]
+
+
+def with_orientation(image, path, orientation):
+    exif = Image.Exif()
+    exif[0x0112] = orientation
+    image.save(path, exif=exif)
 
 
 @pytest.mark.parametrize(
-    ("section", "change", "message"),
+    "save",
     [
-        ("images", {"file_name": "gone.png"}, r"images\[1\].*gone.png"),
-        ("images", {"width": 70, "height": 120}, r"are \(70, 120\), not \(120, 70\)"),
-        ("images", {"id": 0}, "earlier image has the id 0"),
-        ("annotations", {"image_id": "1"}, r"annotations\[1\].*image_id, '1', is not listed"),
-        ("annotations", {"category_id": 7}, "category_id, 7, is not listed"),
-        ("annotations", {"segmentation": []}, "no segmentation"),
-        ("annotations", {"segmentation": [[1, 2, 3, 4]]}, "three or more"),
-        ("annotations", {"segmentation": [[1, 2, 3, 4, 5, float("nan")]]}, "has nan"),
-        ("annotations", {"segmentation": [[1, 2, 3, 4, 5, "6"]]}, "has '6'"),
-        ("annotations", {"segmentation": {"size": [9, 9], "counts": [81]}}, r"mask is \[9, 9\]"),
-        ("annotations", {"segmentation": {"size": [70, 120], "counts": [1, 9000]}}, "add up"),
+        lambda image, path: with_orientation(image.rotate(180), path, 3),
+        lambda image, path: with_orientation(image.rotate(90, expand=True), path, 6),
+        lambda image, path: with_orientation(image, path, 6),  # labelled as it is stored
+        lambda image, path: Image.fromarray(np.array(image, np.uint16) * 257).save(path),
+        lambda image, path: image.convert("RGBA").save(path),
+    ],
+    ids=["upside down", "on its side", "labelled on its side", "16 bits", "alpha"],
+)
+def test_an_image_is_read_as_it_was_labelled(save, coco, batches_of, tmp_path):
+    expected = batches_of(coco)
+    save(Image.open(tmp_path / "0.png").copy(), tmp_path / "0.png")
+    torch.testing.assert_close(batches_of(coco), expected, rtol=0, atol=1.01 / 255)
+
+
+def test_numbers_as_text_and_a_stray_polygon_change_nothing(coco, batches_of, capsys):
+    expected = batches_of(coco)
+    coco["images"][0].update(width="120", height="70.0", id="0", file_name=".\\0.png")
+    [polygon] = coco["annotations"][0]["segmentation"]
+    coco["annotations"][0].update(
+        category_id="0", segmentation=[[1, 2, 3, 4], [*map(str, polygon)]]
+    )
+    torch.testing.assert_close(batches_of(coco), expected)
+    assert capsys.readouterr().out == ""
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"file_name": "gone.png"}, "gone.png: FileNotFoundError"),
+        ({"file_name": "cut.jpg"}, "cut.jpg: OSError('image file is truncated"),
+        ({"width": 70, "height": 120}, "are (120, 70), not (70, 120)"),
     ],
 )
-def test_a_bad_entry_is_named(section, change, message, coco, targets_of):
-    coco[section][1].update(change)
-    with pytest.raises(SystemExit, match=message):
-        targets_of(coco)
+def test_a_bad_image_is_skipped_by_name(change, reason, coco, batches_of, tmp_path, capsys):
+    Image.open(tmp_path / "1.png").save(tmp_path / "cut.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "cut.jpg").read_bytes()[:-500])
+    coco["images"][1].update(change)
+    assert len(batches_of(coco)) == 1
+    images, annotations = capsys.readouterr().out.splitlines()
+    assert images.startswith("skipped 1 of 2 images") and reason in images
+    assert annotations.startswith("skipped 2 of 4 annotations")
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"image_id": 7}, "no usable image"),
+        ({"category_id": 7}, "category"),
+        ({"segmentation": [], "bbox": [1, 1, 5, 5]}, "no polygon"),
+        ({"segmentation": None, "iscrowd": 1}, "no polygon"),
+        ({"segmentation": [[1, 2, 3, 4]]}, "three or more"),
+        ({"segmentation": [[1, 2, 3, 4, 5, float("nan")]]}, "near its image"),
+        ({"segmentation": [[1, 1, 1, 1, 1, 1]]}, "is empty"),
+        ({"segmentation": {"size": [9, 9], "counts": "W23VT8"}}, "do not fit"),
+        ({"segmentation": {"size": [70, 120], "counts": [1, 9000]}}, "do not fit"),
+    ],
+)
+def test_a_bad_annotation_is_skipped_and_counted(change, reason, coco, batches_of, capsys):
+    coco["annotations"][1].update(change)
+    assert [len(batch["labels"]) for batch in batches_of(coco)] == [1, 2]
+    said = capsys.readouterr().out
+    assert said.startswith("skipped 1 of 4 annotations, first annotations[1]") and reason in said
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
         ('{"images": [', "line 1 column 13"),
-        ('{"images": [], "annotations": []}', "'categories' is missing"),
+        ('{"images": [], "annotations": []}', "'categories'"),
         ('{"images": [], "annotations": [], "categories": []}', "no image has an object"),
-        ("[]", "cannot read the top level as COCO"),
+        ('{"images": [{"id": 1}, {"id": "1"}], "categories": []}', "two images have the same id"),
+        ("[]", "annotations.json as COCO"),
     ],
 )
-def test_a_bad_file_is_refused(text, message, targets_of):
+def test_a_bad_file_is_refused(text, message, tmp_path, run_example):
+    (tmp_path / "annotations.json").write_text(text)
     with pytest.raises(SystemExit, match=message):
-        targets_of(text)
+        run_example()
