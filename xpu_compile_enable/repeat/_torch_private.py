@@ -105,5 +105,13 @@ def wrap_compiled_graphs(wrapper: Callable[..., Any], if_absent: Callable[[], No
     wrapt.register_post_import_hook(wrap, f"torch._inductor.{home}")
 
 
+def wrap_guard_building(wrapper: Callable[..., Any]) -> None:
+    """Wrap the making of Dynamo's guards, in the versions where they notice any dispatch mode."""
+    guards = _find("torch", "_C._dynamo.guards")
+    if not hasattr(guards, "set_is_in_mode_without_ignore_compile_internals"):
+        manager = _find("torch._dynamo.guards", "CheckFunctionManager")
+        wrapt.wrap_function_wrapper(manager, "__init__", wrapper)
+
+
 def inputs_written_by(graph: Any, inputs: list[Any]) -> list[Any]:
     return [inputs[index] for index in sorted(getattr(graph, "mutated_input_idxs", ()))]

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 import wrapt
+from packaging.version import Version
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from . import _torch_private
@@ -95,13 +96,22 @@ class _Mode(_torch_private.DispatchMode):
 _Mode.__torch_dispatch__ = _untraced(_Mode.dispatch)
 
 
+class _Bystander(_torch_private.DispatchMode):
+    def __torch_dispatch__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return call(*args, **(kwargs or {}))
+
+
 @functools.cache
 def _watch_process() -> None:
     """These cannot be taken back, and do nothing while there is no recorder."""
     _torch_private.wrap_compiled_graphs(_around_graph, lambda: _notes.append(_UNSEEN_GRAPHS))
+    _torch_private.wrap_guard_building(_around_guards)
+    if Version(torch.__version__).release < (2, 6):  # there it raises under any dispatch mode
+        wrapt.wrap_function_wrapper(torch.Tensor, "as_subclass", _unobserved)
+    # Ranks tell each other such things as the log folder's name, which is new in every run.
     for name in _OBJECT_COLLECTIVES:
         if hasattr(torch.distributed, name):
-            wrapt.wrap_function_wrapper(torch.distributed, name, _around_pickles)
+            wrapt.wrap_function_wrapper(torch.distributed, name, _unobserved)
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=_stop_in_worker)
 
@@ -113,8 +123,13 @@ def _around_graph(call: Any, graph: Any, args: Any, kwargs: Any) -> Any:
     return run()
 
 
-def _around_pickles(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-    """Ranks tell each other such things as the log folder's name, which is new in every run."""
+def _around_guards(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    """Guards made with the mode off would fail with it on, and each call would compile anew."""
+    with _torch_private.pushed(_Bystander()) if _modes else contextlib.nullcontext():
+        return call(*args, **kwargs)
+
+
+def _unobserved(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
     with _torch_private.no_dispatch_modes() if _modes else contextlib.nullcontext():
         return call(*args, **kwargs)
 
