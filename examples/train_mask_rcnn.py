@@ -30,11 +30,11 @@ def read_mask(shape, width, height):
         if not polygons or not all(abs(v) < 10 * (height + width) for p in polygons for v in p):
             raise ValueError("it has no polygon of three or more x, y pairs near its image")
         return rle.merge(rle.frPyObjects(polygons, height, width))
-    mask, is_compressed = {**shape, "size": [height, width]}, isinstance(shape["counts"], str)
-    adds_up = is_compressed or sum(map(abs, shape["counts"])) == height * width
-    if not adds_up or list(map(float, shape["size"])) != mask["size"]:
+    runs = None if isinstance(shape["counts"], str) else [abs(int(n)) for n in shape["counts"]]
+    mask = {"size": [height, width], "counts": runs or shape["counts"]}
+    if [*map(int, shape["size"])] != mask["size"] or (runs and sum(runs) != height * width):
         raise ValueError("its run lengths do not fit its image")
-    return mask if is_compressed else rle.frPyObjects(mask, height, width)
+    return rle.frPyObjects(mask, height, width) if runs else mask
 
 
 def read_coco(folder, coco):

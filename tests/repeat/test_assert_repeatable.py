@@ -65,7 +65,7 @@ def test_control_flow_shows_both_calls():
     assert "call 1 aten::sin(float32[2] on cpu)" in report and "call 2 aten::cos(" in report
 
 
-def test_a_kernel_says_that_determinism_was_off(gpu):
+def test_a_gpu_kernel_says_that_determinism_was_off(gpu):
     def scatter(values, index):
         return torch.zeros(2, device=gpu).index_add(0, index, values)
 
@@ -82,6 +82,13 @@ def test_the_returned_value_is_compared(wrap):
 
 def test_a_function_without_torch_is_no_pass():
     assert "ran no operator" in report_of(lambda: 1)
+
+
+def test_what_a_library_computes_in_its_import_does_not_count(tmp_path, monkeypatch):
+    (tmp_path / "site-packages").mkdir()
+    (tmp_path / "site-packages/some_library.py").write_text("import torch; TABLE = torch.ones(3)")
+    monkeypatch.syspath_prepend(tmp_path / "site-packages")
+    assert_repeatable(lambda: __import__("some_library").TABLE * 2)
 
 
 def test_an_argument_that_cannot_be_copied_is_explained():

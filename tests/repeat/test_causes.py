@@ -81,7 +81,7 @@ def test_the_backward_of_a_write_to_a_view_has_its_line(record_of, marked_line):
     assert {site.line for site in sites if "CopySlices" in site.backward} == {marked_line()}
 
 
-def test_a_librarys_call_is_traced_to_the_users_line(gpu, difference_of, marked_line):
+def test_a_librarys_gpu_kernel_is_traced_to_the_users_line(gpu, difference_of, marked_line):
     def run(_):
         torch.manual_seed(0)
         maps = torch.randn(1, 8, 16, 16, device=gpu, requires_grad=True)

@@ -190,7 +190,7 @@ DATA_PARALLEL = """
 @pytest.mark.slow
 def test_it_names_the_rank_where_the_difference_began(check):
     check.write(DATA_PARALLEL)
-    report = check("--seed=0", "--steps=4", "--json", *TORCHRUN, "train.py", status=1)
+    report = check("--seed=0", "--steps=4", "--json", *TORCHRUN, "train.py", status=1, RANK="1")
     found = [report["difference"][key] for key in ("process", "cause", "step", "line")]
     assert found == ["rank 1", "data", 2, check.line_of("* os.getpid()")]
     assert not survivors(check.folder)

@@ -23,6 +23,13 @@ def test_dynamo_compiles_once_and_nothing_of_the_recorder(difference_of):
     assert len(graphs) == 1
 
 
+def test_an_operator_that_takes_functions_is_compared_at_its_outputs(record_of):
+    def run(values):
+        torch.cond(values.sum() > 0, lambda x: x.sin(), lambda x: x.cos(), (values,))
+
+    assert list(record_of(run, torch.ones(2)).events("main"))[-1].operator == "cond"
+
+
 @pytest.mark.slow
 def test_an_inductor_graph_is_one_operator(device, record_of, difference_of):
     if device == "xpu" and not torch.xpu._is_compiled():
@@ -38,7 +45,7 @@ def test_an_inductor_graph_is_one_operator(device, record_of, difference_of):
         values = torch.ones(64, device=device, requires_grad=True)
         total = torch.zeros(1)
         total.numpy()[0] = start
-        noisy(values, total).sum().backward()
+        noisy(values, total.to(device)).sum().backward()
         gradients.append(values.grad)
 
     gradients = []
@@ -51,7 +58,9 @@ def test_an_inductor_graph_is_one_operator(device, record_of, difference_of):
     run(0)
     assert torch.equal(gradients[0], gradients[-1])
 
-    for function, cause in (run, "random-state"), (lambda start: run(0, start), "data"):
-        difference = difference_of(function)
-        assert (difference.cause, difference.event.operator) == (cause, "torch.compile")
-        assert difference.event.site.file == __file__
+    difference = difference_of(run)
+    assert (difference.cause, difference.event.operator) == ("random-state", "torch.compile")
+    assert difference.event.site.file == __file__
+    difference = difference_of(lambda start: run(0, start))  # only the changed input shows this
+    assert difference.cause == "data"
+    assert difference.event.operator == ("torch.compile" if device == "cpu" else "aten::_to_copy")

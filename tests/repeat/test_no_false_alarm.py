@@ -156,7 +156,7 @@ def test_resizing_keeps_the_old_values(record_of):
 
 
 @pytest.mark.filterwarnings("ignore:.*(worker|pin_memory)")
-def test_the_order_in_which_workers_finish_does_not_count(gpu, difference_of):
+def test_the_order_in_which_workers_feed_the_gpu_does_not_count(gpu, difference_of):
     class Samples(torch.utils.data.Dataset):
         def __init__(self, slow):
             self.slow = slow

@@ -86,7 +86,7 @@ def test_the_targets_are_the_coins(coco, batches_of, tmp_path):
     assert (batch["masks"].bool() ^ coins).sum() < 0.05 * coins.sum()
 
 
-@pytest.mark.parametrize("counts", [[71, 3, 70 * 120 - 74], "W23VT8"])
+@pytest.mark.parametrize("counts", [[71, 3, 70 * 120 - 74], ["71", "3", "8326"], "W23VT8"])
 def test_run_length_masks_are_read_and_crowds_left_out(counts, coco, batches_of):
     coco["annotations"][0]["segmentation"] = {"size": [70, 120], "counts": counts}
     coco["annotations"][1]["iscrowd"] = 1
@@ -155,6 +155,7 @@ def test_a_bad_image_is_skipped_by_name(change, reason, coco, batches_of, tmp_pa
         ({"segmentation": [[1, 2, 3, 4]]}, "three or more"),
         ({"segmentation": [[1, 2, 3, 4, 5, float("nan")]]}, "near its image"),
         ({"segmentation": [[1, 1, 1, 1, 1, 1]]}, "is empty"),
+        ({"segmentation": {"size": [70, 120], "counts": []}}, "Error"),
         ({"segmentation": {"size": [9, 9], "counts": "W23VT8"}}, "do not fit"),
         ({"segmentation": {"size": [70, 120], "counts": [1, 9000]}}, "do not fit"),
     ],

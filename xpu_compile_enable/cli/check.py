@@ -16,7 +16,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Callable
 
-from ..repeat import processes, record, report
+from ..repeat import processes, record, report, seeding
 from ..repeat.compare import compare
 from ..repeat.events import Summary
 from ..repeat.progress import Request
@@ -101,7 +101,7 @@ def _check(options: argparse.Namespace, script: list[str], scratch: Path) -> int
 def _record_run(
     title: str, options: argparse.Namespace, script: list[str], steps: int | None, folder: Path
 ) -> Record:
-    request = Request(str(folder), steps, find_obstacles=options.simulate)
+    request = Request(str(folder), steps, options.simulate, seeding.rank_variables())
     environment = run.environment(options)
     with _progress_line(title, steps) as show_steps:
         outcome = processes.run([sys.executable, *script], environment, request, show_steps)

@@ -113,5 +113,14 @@ def wrap_guard_building(wrapper: Callable[..., Any]) -> None:
         wrapt.wrap_function_wrapper(manager, "__init__", wrapper)
 
 
+def route_higher_order_operators(mode_class: Any) -> None:
+    """Older versions raise for `torch.cond` and its kin, unless each has a rule for the mode."""
+    if not hasattr(DispatchMode, "supports_higher_order_operators"):
+        for each in _find("torch._ops", "_higher_order_ops").values():
+            each.py_impl(mode_class)(
+                lambda mode, *args, _each=each, **kwargs: mode.dispatch(_each, (), args, kwargs)
+            )
+
+
 def inputs_written_by(graph: Any, inputs: list[Any]) -> list[Any]:
     return [inputs[index] for index in sorted(getattr(graph, "mutated_input_idxs", ()))]

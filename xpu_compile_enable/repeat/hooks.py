@@ -105,6 +105,7 @@ class _Bystander(_torch_private.DispatchMode):
 def _watch_process() -> None:
     """These cannot be taken back, and do nothing while there is no recorder."""
     _torch_private.wrap_compiled_graphs(_around_graph, lambda: _notes.append(_UNSEEN_GRAPHS))
+    _torch_private.route_higher_order_operators(_Mode)
     _torch_private.wrap_guard_building(_around_guards)
     if Version(torch.__version__).release < (2, 6):  # there it raises under any dispatch mode
         wrapt.wrap_function_wrapper(torch.Tensor, "as_subclass", _unobserved)

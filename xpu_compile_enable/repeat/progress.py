@@ -19,6 +19,7 @@ class Request(NamedTuple):
     folder: str
     steps: int | None
     find_obstacles: bool
+    rank_variables: list[str]  # its own: under Slurm, say, even a launcher inherits a rank
 
 
 class Progress(NamedTuple):

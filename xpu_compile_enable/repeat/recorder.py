@@ -16,7 +16,7 @@ from .events import Event, Site, Summary
 from .fingerprint import Fingerprint, fetch, fingerprint, is_dense
 from .operators import Kind, Operator, describe
 from .portability import ObstacleFinder
-from .sites import Sites
+from .sites import IN_AN_IMPORT, Sites
 
 _BATCH = 8192  # events and fingerprints that gather before one wait for the device fetches them
 
@@ -178,6 +178,8 @@ class Recorder:
         return [*map(fingerprint, results)]
 
     def _add(self, name: str, site: Site, *details: Any) -> None:
+        if site is IN_AN_IMPORT:
+            return
         event = Event(self._steps, name, site, *environment.determinism(), *details)
         self._batch.append(event)
         self._count += 1

@@ -46,8 +46,11 @@ _LONGEST_VALUE = 200
 def text(comparison: Comparison, wording: Wording) -> str:
     extent = _count(comparison.operators, "operator")
     if comparison.difference:
+        until = (
+            f"agree for {extent}, and then differ" if comparison.operators else "differ at once,"
+        )
         paragraphs = [
-            f"NOT REPEATABLE. {wording.both} agree for {extent}, and then differ here:",
+            f"NOT REPEATABLE. {wording.both} {until} here:",
             _table(_rows(comparison, comparison.difference, wording)),
             _filled(f"What to do: {_advice(comparison, comparison.difference, wording)}"),
         ]
@@ -110,12 +113,12 @@ def as_json(
 
 def _rows(comparison: Comparison, difference: Difference, words: Wording) -> list[tuple[str, str]]:
     event, site = difference.event, difference.event.site
-    backward = f", in the backward pass ({site.backward}) of this line" if site.backward else ""
     rows = [
         ("cause", f"{difference.cause}: {_MEANINGS[difference.cause]}"),
         ("process", difference.process if difference.process != "main" else ""),
         ("step", f"{event.step} (optimizer steps finished before it)"),
-        ("operator", event.operator + backward),
+        ("operator", event.operator),
+        ("pass", site.backward and "backward; the line and the module are its forward's"),
         ("line", _place(site.file, site.line)),
         ("", linecache.getline(site.file, site.line).strip() if os.path.isfile(site.file) else ""),
         ("through", _short(site.inner)),

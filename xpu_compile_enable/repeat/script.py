@@ -21,8 +21,8 @@ _WAIT_FOR_OTHER_RANKS = 60  # seconds
 def record_this_process() -> None:
     """Only the first process of each rank is recorded. The later ones are its workers."""
     request = Request(*json.loads(os.environ[progress.VARIABLE]))
-    rank = seeding.rank()
-    name = "main" if rank is None else f"rank {rank}"
+    is_main = seeding.rank_variables() == request.rank_variables
+    name = "main" if is_main else f"rank {seeding.rank()}"
     try:
         record.events_file(Path(request.folder), name).touch(exist_ok=False)
     except (FileExistsError, FileNotFoundError):

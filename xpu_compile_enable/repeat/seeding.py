@@ -20,14 +20,16 @@ def variables(seed: int) -> dict[str, str]:
     return {VARIABLE: str(seed), "PYTHONHASHSEED": str(seed), "CUBLAS_WORKSPACE_CONFIG": workspace}
 
 
-def rank() -> int | None:
-    """This process's rank, if a launcher gave it one."""
-    values = (os.environ.get(name, "") for name in _RANK_VARIABLES)
-    return next((int(value) for value in values if value.isdecimal()), None)
+def rank_variables() -> list[str]:
+    return [os.environ.get(name, "") for name in _RANK_VARIABLES]
+
+
+def rank() -> int:
+    return next((int(value) for value in rank_variables() if value.isdecimal()), 0)
 
 
 def seed_this_process() -> None:
-    seed = (int(os.environ[VARIABLE]) + (rank() or 0)) % len(SEEDS)
+    seed = (int(os.environ[VARIABLE]) + rank()) % len(SEEDS)
     random.seed(seed)
     register_post_import_hook(lambda module: module.seed(seed), "numpy.random")
     register_post_import_hook(lambda torch: _set_up_torch(torch, seed), "torch")

@@ -18,6 +18,9 @@ import torch
 from . import _torch_private
 from .events import Site
 
+# What a library computes while it is imported is no work of the script's, and happens only once.
+IN_AN_IMPORT = Site(module="import")
+
 _REMEMBERED_NODES = 2**17
 _PLUMBING = (Path(torch.__file__).parent, Path(__file__).parents[1])
 _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
@@ -26,11 +29,14 @@ _STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
 class _Owner(enum.Enum):
     USER = enum.auto()
     LIBRARY = enum.auto()
+    IMPORTER = enum.auto()
     PLUMBING = enum.auto()  # torch, this package, Python itself and generated code
 
 
 @functools.lru_cache(maxsize=4096)
 def _owner_of(file: str) -> _Owner:
+    if file.startswith("<frozen importlib"):
+        return _Owner.IMPORTER
     path = Path(file)
     if any(path.is_relative_to(folder) for folder in _PLUMBING):
         return _Owner.PLUMBING
@@ -97,6 +103,8 @@ class Sites:
                 owner = _owner_of(code.co_filename)
                 if owner is _Owner.USER:
                     user = frame
+                elif owner is _Owner.IMPORTER:
+                    return IN_AN_IMPORT
                 elif owner is _Owner.LIBRARY and library is None:
                     library = frame
             frame = frame.f_back
