@@ -7,8 +7,6 @@ import os
 import random
 from typing import Any
 
-from wrapt import register_post_import_hook
-
 VARIABLE = "_XPU_COMPILE_ENABLE_SEED"
 SEEDS = range(2**32)  # what NumPy and PYTHONHASHSEED take
 _RANK_VARIABLES = ("RANK", "LOCAL_RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")
@@ -29,6 +27,8 @@ def rank() -> int:
 
 
 def seed_this_process() -> None:
+    from wrapt import register_post_import_hook  # `status` has to start where this is missing
+
     seed = (int(os.environ[VARIABLE]) + rank()) % len(SEEDS)
     random.seed(seed)
     register_post_import_hook(lambda module: module.seed(seed), "numpy.random")
