@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from typing import Any
 
 from torch import Tensor
@@ -21,7 +20,8 @@ _ON_CUDA = {
 
 def silence(settings: Settings, undo: Undo) -> None:
     alert = torch_private.python_alerts(), "alert_not_deterministic"
-    mended = tuple(error for error, family in _ON_CUDA.items() if family not in settings.skip)
+    on_cuda = _ON_CUDA if "cuda" in settings.devices else {}
+    mended = [error for error, family in on_cuda.items() if family not in settings.skip]
 
     def unless_mended(original: Function, caller: str) -> None:
         if caller not in mended:
@@ -33,8 +33,10 @@ def silence(settings: Settings, undo: Undo) -> None:
                 quiet.wrap(*alert, lambda original, caller: None)
             return original(input, *args)
 
-    if "cuda" in settings.devices:
-        undo.wrap(*alert, unless_mended)
     if "max_unpool" not in settings.skip:
-        with contextlib.suppress(Unsupported):  # older torch has no such rule
+        try:
             undo.wrap(*private.unpooling_decomposition(), unpool_quietly)
+        except Unsupported:  # older torch calls the operator, which still raises on other devices
+            mended += [f"max_unpooling{rank}d_forward_out" for rank in (2, 3)]
+    if mended:
+        undo.wrap(*alert, unless_mended)

@@ -53,9 +53,9 @@ def _prepare(stock: Table, settings: Settings, undo: Undo) -> Table:
         if overload in stock or private.inductor_writes_code_for(overload):
             _replace(table, name, opaque.alias_of(name), devices)
     if resizing.FAMILY not in settings.skip:
-        for name in resizing.BACKWARDS:
+        for name in resizing.backwards(settings.devices):
             _replace(table, name, opaque.alias_of(name), settings.devices)
-        for name in resizing.FORWARDS:
+        for name in resizing.forwards(settings.devices):
             resizing.show_to_autograd(name, settings.devices, undo)
             fusable = private.decomposition_of(torch_private.find_operator(name))
             if stock and fusable:

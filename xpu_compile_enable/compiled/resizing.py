@@ -24,10 +24,17 @@ _NEAREST = [
     for kind in ("upsample_nearest", "_upsample_nearest_exact")
     for rank in (1, 2, 3)
 ]
-_OURS = [row.name for family in FAMILIES if family.name == FAMILY for row in family.operators]
-BACKWARDS = [name for name in (*_OURS, *_NEAREST) if name.endswith("_backward")]
-# Antialiased resizing has no decomposition.
-FORWARDS = [name.removesuffix("_backward") for name in BACKWARDS if "_aa" not in name]
+
+
+def backwards(devices: Collection[str]) -> list[str]:
+    rows = (row for family in FAMILIES if family.name == FAMILY for row in family.operators)
+    ours = [row.name for row in rows if row.devices(devices) and row.name.endswith("_backward")]
+    return ours + _NEAREST
+
+
+def forwards(devices: Collection[str]) -> list[str]:
+    """Without the antialiased ones, which have no decomposition."""
+    return [name.removesuffix("_backward") for name in backwards(devices) if "_aa" not in name]
 
 
 def show_to_autograd(name: str, devices: Collection[str], undo: Undo) -> None:
