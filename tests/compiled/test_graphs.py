@@ -34,16 +34,22 @@ NEAREST = resize("nearest", 2, 3, 5, 6, scale_factor=2)
 def trace(samples, device="cpu", backend=None, **layout):
     backend = backend or Traced()
     compiled = torch.compile(together(samples), backend=backend, fullgraph=True)
-    return backend, forward_and_backward(compiled, placed(samples, device, **layout))
+    results = forward_and_backward(compiled, placed(samples, device, **layout))
+    assert not backend.wrong_strides
+    return backend, results
 
 
-@pytest.mark.parametrize("channels_last", [True, pytest.param(False, marks=pytest.mark.slow)])
-def test_no_operator_of_the_catalog_becomes_index_put(channels_last):
-    samples = [sample for _, sample in TRACEABLE]
-    due = {name for pair in TRACEABLE for name in kept_whole(*pair, "cpu")}
-    xce.enable(devices="cpu")
+@pytest.mark.parametrize("where", ["xpu", pytest.param("cpu", marks=pytest.mark.slow)])
+def test_no_operator_of_the_catalog_becomes_index_put(request, where):
+    if where == "xpu":
+        request.getfixturevalue("xpu")
+    pairs = [pair for pair in TRACEABLE if pair[1].without != where]
+    samples = [sample for _, sample in pairs]
+    due = {name for pair in pairs for name in kept_whole(*pair, where)}
+    xce.enable(devices=where, route="torch")
     with determinism(), recording() as served:
-        graphs, results = trace(samples, channels_last=channels_last)
+        # Some of torch's shape rules are wrong about the CPU's own kernels in channels_last.
+        graphs, results = trace(samples, where, channels_last=where == "xpu")
     assert not graphs.named("index_put")
     assert due <= served
     assert_match_stock(samples, results)

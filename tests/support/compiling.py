@@ -23,6 +23,7 @@ def kept_whole(family, sample, device):
     for row, form, args, kwargs in stock_calls(family, sample):
         inputs = dict(zip(form.names, form.inputs(args, kwargs)))
         wanted = row.devices([device]) and (not row.only_if or row.only_if(inputs))
+        wanted = wanted and not (row.for_speed and device != "cuda")  # they need Triton
         # For this sample, CUDA takes cuDNN's operator.
         if wanted and not row.fuses and (sample.name, device) != ("grid_sample aligned", "cuda"):
             yield row.name
@@ -31,6 +32,10 @@ def kept_whole(family, sample, device):
 class _CheckingStrides(torch.fx.Interpreter):
     """Inductor's code reads the result of an operator that it calls by the traced strides."""
 
+    def __init__(self, graph, wrong):
+        super().__init__(graph)
+        self.wrong = wrong
+
     def run_node(self, node):
         result = super().run_node(node)
         name = node.target.name() if isinstance(node.target, torch._ops.OpOverload) else ""
@@ -38,7 +43,8 @@ class _CheckingStrides(torch.fx.Interpreter):
             for real, traced in zip(tree_leaves(result), tree_leaves(node.meta["val"])):
                 if real is not None and traced is not None:
                     axes = zip(real.shape, real.stride(), traced.stride())
-                    assert all(n < 2 or a == b for n, a, b in axes if isinstance(b, int)), name
+                    if not all(n < 2 or a == b for n, a, b in axes if isinstance(b, int)):
+                        self.wrong.add(name)
         return result
 
 
@@ -47,6 +53,7 @@ class Traced:
 
     def __init__(self, decompose=True):
         self.decompose, self.operators, self.compilations = decompose, set(), 0
+        self.wrong_strides = set()
 
     def __call__(self, graph, inputs):
         from torch._inductor.decomposition import select_decomp_table
@@ -57,7 +64,7 @@ class Traced:
 
     def _note(self, graph, inputs):
         self.operators |= {str(n.target) for n in graph.graph.nodes if n.op == "call_function"}
-        return make_boxed_func(_CheckingStrides(graph).run)
+        return make_boxed_func(_CheckingStrides(graph, self.wrong_strides).run)
 
     def named(self, word):
         return {name for name in self.operators if word in name}
