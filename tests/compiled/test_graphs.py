@@ -15,6 +15,7 @@ from support.compiling import (
     placed,
     together,
 )
+from torch.utils.checkpoint import checkpoint
 
 import xpu_compile_enable as xce
 from xpu_compile_enable.ops.samples import Sample, learned, of_shape
@@ -138,6 +139,22 @@ def test_autocast_gives_the_types_that_it_gives_without_the_plugin():
         graphs, ours = trace(samples, dtype=torch.bfloat16)
     assert len(graphs.named(OURS)) == 2
     torch.testing.assert_close(ours, stock, rtol=0.02, atol=0.02)
+
+
+def test_resizing_under_checkpointing_and_torch_func():
+    def loss(maps):
+        return NEAREST.function(maps).square().sum()
+
+    def function(maps):
+        recomputed = checkpoint(BILINEAR.function, maps.sin(), use_reentrant=False).sum()
+        return recomputed + torch.vmap(torch.func.grad(loss))(maps[:, None]).square().sum()
+
+    samples = [Sample("nested", function, BILINEAR.inputs)]
+    xce.enable(devices="cpu")
+    with determinism():
+        graphs, results = trace(samples)
+    assert graphs.named(f"{OURS}.upsample_bilinear2d_backward")
+    assert_match_stock(samples, results)
 
 
 def test_on_xpu_without_inductor(xpu):

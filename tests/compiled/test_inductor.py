@@ -47,7 +47,7 @@ def assert_right_and_repeatable(pairs, device, channels_last):
 def test_the_operators_that_inductor_would_replace():
     """C++ compiles too slowly for the whole catalog."""
     names = (
-        "interpolate bilinear", "pad replicate 2-D", "max_unpool2d", "median", "topk", "put_",
+        "interpolate bilinear", "pad replicate 1-D", "max_unpool2d", "median", "topk", "put_",
         "index_add", "index_reduce", "scatter_reduce", "gather of neighbours",
     )  # fmt: skip
     pairs = [pair for pair in TRACEABLE if pair[1].name in names]

@@ -5,6 +5,7 @@ from support.catalog import SAMPLES, stock_calls
 from support.comparing import assert_close
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
+from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils._pytree import tree_leaves
 
 from xpu_compile_enable.ops.catalog import FAMILIES
@@ -60,7 +61,8 @@ class Traced:
 
         self.compilations += 1
         table = select_decomp_table() if self.decompose else None
-        return aot_autograd(fw_compiler=self._note, decompositions=table)(graph, inputs)
+        options = dict(decompositions=table, partition_fn=min_cut_rematerialization_partition)
+        return aot_autograd(fw_compiler=self._note, **options)(graph, inputs)
 
     def _note(self, graph, inputs):
         self.operators |= {str(n.target) for n in graph.graph.nodes if n.op == "call_function"}
