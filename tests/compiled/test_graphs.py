@@ -141,6 +141,7 @@ def test_autocast_gives_the_types_that_it_gives_without_the_plugin():
     torch.testing.assert_close(ours, stock, rtol=0.02, atol=0.02)
 
 
+@pytest.mark.skipif(torch.__version__ < "2.6", reason="Dynamo cannot trace resizing under vmap")
 def test_resizing_under_checkpointing_and_torch_func():
     def loss(maps):
         return NEAREST.function(maps).square().sum()

@@ -104,8 +104,10 @@ def sweep(device, share, rows):
         torch.compiler.reset()
         compiled = torch.compile(call)
 
-        def both_passes(compiled=compiled, op=info.op):
-            outputs = tree_leaves(compiled(op, values, index))
+        def both_passes(compiled=compiled, info=info):
+            if "cumprod" in info.name:  # its traced backward has some nodes for each element
+                return compiled(info.op, values.detach(), index)
+            outputs = tree_leaves(compiled(info.op, values, index))
             learned = outputs[0]
             incoming = torch.arange(learned.numel(), device=device).sin().view_as(learned)
             return outputs, torch.autograd.grad(learned, values, incoming)
