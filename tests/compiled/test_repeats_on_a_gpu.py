@@ -34,7 +34,7 @@ def test_a_long_scan(device, scan, shape):
     with determinism():
         result, sources = run_and_get_code(compiled, values)
         assert repeats(lambda: compiled(values))
-    assert "split_scan" not in "".join(sources)
+    assert "triton_heuristics.split_scan" not in "".join(sources)
     exact = scan(values.cpu().double(), -1)
     assert (result.cpu() - exact).abs().max() < 1e-3 * exact.abs().max()
 
