@@ -63,7 +63,9 @@ def both_passes(
     return call
 
 
-def measure(name: str, call: Callable[[], object], device: str, details: bool) -> dict[str, Any]:
+def measure(
+    name: str, call: Callable[[], object], device: str, details: bool, upstream: bool
+) -> dict[str, Any]:
     def timed(mode: str) -> float:
         set_mode(mode, device)
         return wall_ms(call, device)
@@ -80,7 +82,7 @@ def measure(name: str, call: Callable[[], object], device: str, details: bool) -
         for kernel, ms in kernels.items() if details else ():
             print(f"    {mode:6}{ms:7.3f}  {kernel[:110]}")
     result["route torch"] = {"ms": timed("route torch"), "mib": peak_mib(call, device)}
-    if not name.startswith("roi_align") or name == UPSTREAM_ROI_ALIGN:
+    if not name.startswith("roi_align") or (upstream and name == UPSTREAM_ROI_ALIGN):
         try:
             result["torch deterministic"] = {"ms": timed("torch deterministic")}
         except RuntimeError as error:
@@ -93,10 +95,13 @@ def main() -> None:
     parser = parser_for(__doc__)
     parser.add_argument("--cases", type=re.compile, default="", help="a pattern in their names")
     parser.add_argument("--kernels", action="store_true", help="show each kernel's time too")
+    parser.add_argument(
+        "--upstream", action="store_true", help="torchvision's Python roi_align too"
+    )
     options, results = parser.parse_args(), {}
     for name, *form in filter(lambda case: options.cases.search(case[0]), cases()):
         call = both_passes(*form, options.device)
-        row = results[name] = measure(name, call, options.device, options.kernels)
+        row = results[name] = measure(name, call, options.device, options.kernels, options.upstream)
         times = "  ".join(f"{mode} {figures['ms']:.2f}" for mode, figures in row.items())
         print(f"{name:42}{row['ours']['ms'] / row['stock']['ms']:6.2f}×  {times}", flush=True)
         save(options, results)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import xpu_compile_enable as xce
-from xpu_compile_enable import _log
+from xpu_compile_enable._core import log
 
 pytestmark = pytest.mark.filterwarnings("ignore:xpu-compile-enable. this torch has no sparse")
 
@@ -108,7 +108,7 @@ def test_dlrm_trains_in_float16_to_the_cpus_sparse_result(optimizer, xpu, determ
 
 
 def test_warns_once_about_memory(old_xpu, monkeypatch):
-    monkeypatch.setattr(_log, "_given", set())
+    monkeypatch.setattr(log, "_given", set())
     xce.enable()
     with warnings.catch_warnings(record=True) as given:
         warnings.simplefilter("always")

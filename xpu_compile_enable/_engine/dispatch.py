@@ -85,15 +85,15 @@ def _register(
     if torch_private.has_kernel(name, _ALL_DEVICES):
         raise Unsupported(f"{name} already has a {_ALL_DEVICES} kernel")
     undo.armed.add((name, _ALL_DEVICES))
-    by_key = {torch_private.dispatch_key(device.upper()): kernels[device] for device in kernels}
     redispatch = torch_private.find_operator(name).redispatch
     own_key = torch_private.dispatch_key(_ALL_DEVICES)
-    topmost = torch_private.dispatch_key("PythonDispatcher")  # it stays set all the way down
 
-    def by_device(keyset: Any, *args: Any, **kwargs: Any) -> Any:
-        keyset = keyset.remove(own_key)
-        kernel = _deterministic() and by_key.get(keyset.remove(topmost).highestPriorityTypeId())
-        return kernel(*args, **kwargs) if kernel else redispatch(keyset, *args, **kwargs)
+    def by_device(keyset: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
+        # The key set says the same, but asking it takes several times as long.
+        kernel = _deterministic() and kernels.get(first.device.type)
+        if kernel and first.layout is torch.strided and not (first.is_quantized or first.is_nested):
+            return kernel(first, *args, **kwargs)
+        return redispatch(keyset.remove(own_key), first, *args, **kwargs)
 
     torch_private.register_kernel(undo, name, _ALL_DEVICES, by_device, with_keyset=True)
 

@@ -72,6 +72,9 @@ def _operators_to_keep(settings: Settings) -> dict[str, set[str]]:
         if devices and row.name.startswith("aten::") and not row.fuses:
             # A traced graph holds `put` for `put_`.
             kept.setdefault(row.name.removesuffix("_"), set()).update(devices)
+    if "pool3d" not in settings.skip:
+        # Inductor's forward needs tuning by timing, and without that takes several times as long.
+        kept["aten::max_pool3d_with_indices"] = set(settings.devices)
     return kept
 
 
