@@ -150,6 +150,7 @@ def test_dynamo_traces_none_of_our_host_code():
         torch.compile(step, backend="eager")(torch.randn(2, 4, 8, 8, requires_grad=True))
         return counters["frames"]["total"], sum(counters["graph_break"].values())
 
+    compiled()  # the first backward of a process imports modules, whose frames Dynamo counts
     stock = compiled()
     xce.enable(devices="cpu")
     assert compiled() == stock
