@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 import torch
@@ -7,6 +8,7 @@ import xpu_compile_enable as xce
 from xpu_compile_enable._engine import ledger
 from xpu_compile_enable.cli import main
 from xpu_compile_enable.cli.verify import checks
+from xpu_compile_enable.runtime.errors import building
 
 
 def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command):
@@ -20,12 +22,17 @@ def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command)
     assert ("starts without the plugin" in result.stderr) == (torch.__version__ < "2.5")
 
     not_ok = {name for name, row in rows.items() if row["plugin"]["verdict"] != "ok"}
-    absent_from_xpu = {"roi_pool", "deform_conv2d", "autocast roi_pool", "autocast deform_conv2d"}
-    has_all_operators = torch.__version__ >= "2.7"
-    assert not_ok - {"detectron2 EventStorage"} == (set() if has_all_operators else absent_from_xpu)
+    assert not_ok <= {"detectron2 EventStorage"}
+    align = rows["roi_align"]
+    assert (align["route"], "which is expected" in align["route_reason"]) == ("torch", True)
+    verdicts = {
+        route: [f["verdict"] for f in by_dtype.values()]
+        for route, by_dtype in align["routes"].items()
+    }
+    assert verdicts == {"triton": ["skipped"] * 3, "torch": ["ok"] * 3}
     stock = {name: row["stock"]["verdict"] for name, row in rows.items()}
-    assert stock["grid_sample 2-D"] == stock["autocast ps_roi_pool"] == "raises"
-    assert stock["roi_pool"] == ("varies" if has_all_operators else "skipped")
+    assert stock["grid_sample 3-D"] == stock["autocast ps_roi_pool"] == "raises"
+    assert stock["roi_pool"] == ("varies" if torch.__version__ >= "2.7" else "raises")
     assert stock["sparse embeddings"] == ("ok" if torch.__version__ >= "2.6" else "raises")
     assert stock["Mask R-CNN, trained twice"] == ("raises" if torch.__version__ >= "2.6" else "ok")
 
@@ -88,3 +95,47 @@ def test_a_skipped_row_says_why(monkeypatch, capsys):
 def test_a_bad_device(capsys, device, message):
     assert main(["verify", "--device", device]) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.fixture
+def pool3d_with(xpu, monkeypatch, capsys):
+    """Runs the row max_pool3d with this in the place of its kernel, as if on a real GPU."""
+    from xpu_compile_enable.cli.verify import report, timings
+    from xpu_compile_enable.primitives import maxima
+
+    monkeypatch.setattr(checks, "CHECKS", [c for c in checks.CHECKS if c.name == "max_pool3d"])
+    monkeypatch.setattr(report, "SIMULATED", None)
+    monkeypatch.setattr(timings, "_NAMES", ["max_pool3d"])
+    pool3d = next(family for family in timings.FAMILIES if family.name == "pool3d").module
+    monkeypatch.setattr(pool3d, "BENCHMARKS", pool3d.SAMPLES)
+
+    def run(kernel):
+        monkeypatch.setitem(
+            vars(maxima.BACKWARD), "triton", lambda *args: kernel(maxima.plain.backward(*args))
+        )
+        return main(["verify"]), " ".join(capsys.readouterr().out.split())
+
+    return run
+
+
+def test_a_sound_kernel_passes_and_is_timed(pool3d_with):
+    status, output = pool3d_with(lambda right: right)
+    assert status == 0 and "Warning" not in output
+    assert re.search(r"ok torch ok ok .* max_pool3d: [\d.]+ ms, [\d.]+ ms", output)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_kernel_with_wrong_values_fails_although_auto_avoids_it(pool3d_with, dtype):
+    status, output = pool3d_with(lambda right: right * (0 if right.dtype == dtype else 1))
+    assert status == 1
+    assert f'ok torch wrong ok route "triton" in {str(dtype)[6:]}: result 1 differs' in output
+
+
+def test_a_kernel_that_cannot_build_passes_with_advice(pool3d_with):
+    def without_a_compiler(_):
+        with building():
+            raise RuntimeError("Failed to find C++ compiler")
+
+    status, output = pool3d_with(without_a_compiler)
+    assert status == 0
+    assert all(words in output for words in ("unbuilt ok", "Failed to find C++", "apt install g++"))

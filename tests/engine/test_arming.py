@@ -87,7 +87,7 @@ def test_a_device_that_this_torch_lacks_costs_nothing_on_any_version(run_python)
         import torch, torchvision, xpu_compile_enable as xce
 
         on_key = torch._C._dispatch_get_registrations_for_dispatch_key
-        registered = lambda: [on_key("BackendSelect"), on_key("XPU")]
+        registered = lambda: [set(on_key("BackendSelect")), set(on_key("XPU"))]
         before = registered()
         xce.enable(skip="sparse_embedding")
         torch.use_deterministic_algorithms(True)
@@ -110,11 +110,12 @@ def test_arming_warns_of_nothing_and_leaves_the_filters(run_python):
 
 
 def test_no_thread_finds_determinism_on_without_the_operators(xpu):
-    stop = threading.Event()
+    stop, maps = threading.Event(), torch.ones(1, 1, 1, device=xpu)
+    places = maps.long()
 
     def train():
         while not stop.is_set():
-            loss(xpu)  # the stock kernel raises under determinism
+            torch.ops.aten.max_unpool2d(maps, places, [2, 2])  # stock raises under determinism
 
     for _ in range(5):
         xce.enable(route="torch")

@@ -66,12 +66,16 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
     reached = {row.name for row, *_ in stock_calls(family, sample)}
     if not reached & _intel.faulty_operators():
         pytest.skip("Intel's kernels have no fault here")
+
+    def inexact(tensor):  # the samples' own values have so few digits that some sums are exact
+        return (tensor * 0.999 if tensor.is_floating_point() else tensor).to(xpu, copy=True)
+
     errors = [row.error for row in family.operators if row.name in reached]
     for _, form, args, kwargs in stock_calls(family, sample):
         call = find_operator(form.name)
 
         def bits(call=call, args=args, kwargs=kwargs):
-            moved, kwargs = tree_map_only(torch.Tensor, lambda t: t.to(xpu), (args, kwargs))
+            moved, kwargs = tree_map_only(torch.Tensor, inexact, (args, kwargs))
             results = [part for part in tree_leaves(call(*moved, **kwargs)) if part is not None]
             return tuple(part.cpu().numpy().tobytes() for part in results)
 

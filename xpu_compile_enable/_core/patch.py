@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import TYPE_CHECKING, Callable, Literal, NamedTuple
 
-from .versions import OLDEST_SUPPORTED, InvalidVersion, Minor, dotted, minor_of
+from .versions import OLDEST_SUPPORTED, Minor, dotted, minor_of
 
 if TYPE_CHECKING:
     from .settings import Settings
@@ -58,7 +58,7 @@ class Patch(NamedTuple):
         """Raise StepAside outside the patch's range."""
         try:
             minor = minor_of(torch_version)
-        except InvalidVersion as error:
+        except ValueError as error:
             raise Unsupported(error) from None
         if minor < self.since:
             raise Unsupported(f"needs torch {dotted(self.since)} or later, not {torch_version}")

@@ -5,8 +5,6 @@ from __future__ import annotations
 import functools
 import sys
 
-from packaging.version import InvalidVersion, Version
-
 Minor = tuple[int, int]
 
 OLDEST_SUPPORTED: Minor = (2, 4)
@@ -16,10 +14,12 @@ NEWEST_TESTED: Minor = (2, 16)
 @functools.cache
 def minor_of(version: str) -> Minor:
     """(2, 5) for "2.5.1+xpu" and for "2.5.0a0+git1234", which a specifier would put before 2.5."""
+    from packaging.version import Version  # only here, so that `status` starts in any state
+
     try:
         parsed = Version(version.partition("+")[0])  # vendors put anything after the plus
-    except InvalidVersion:
-        raise InvalidVersion(f"cannot read the version {version!r}") from None
+    except ValueError:
+        raise ValueError(f"cannot read the version {version!r}") from None
     return parsed.major, parsed.minor
 
 

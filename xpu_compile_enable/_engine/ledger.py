@@ -15,7 +15,7 @@ from .._core.log import logger, warn_once
 from .._core.patch import Patch, State, Status, StepAside
 from .._core.settings import SWITCH, Settings, auto_activation_is_on, read
 from .._core.undo import Undo
-from .._core.versions import NEWEST_TESTED, InvalidVersion, dotted, minor_of
+from .._core.versions import NEWEST_TESTED, dotted, minor_of
 from .determinism import Determinism
 from .patches import PATCHES
 
@@ -239,7 +239,7 @@ def _status_of(patch: Patch) -> Status:
 
 
 def _untested_remark() -> str:
-    with contextlib.suppress(KeyError, InvalidVersion):
+    with contextlib.suppress(KeyError, ValueError):
         version = _imported["torch"].__version__
         if minor_of(version) > NEWEST_TESTED:
             return f"torch {version} is untested (the newest tested is {dotted(NEWEST_TESTED)})"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Callable
+from typing import Any, Callable
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -11,7 +11,7 @@ from torch import Tensor
 from ..primitives import axes, maxima
 from ..runtime.tensors import looks_channels_last
 from .rows import Call
-from .samples import Sample, of_shape
+from .samples import Sample, of_shape, without_ties
 
 
 def _sides(rank: int, grad: Tensor, input: Tensor) -> list[tuple[int, int]]:
@@ -38,17 +38,19 @@ average_2d_backward, average_3d_backward = (partial(_average_backward, rank) for
 max_2d_backward, max_3d_backward = (partial(_max_backward, rank) for rank in (2, 3))
 
 
-def _pool(function: Callable[..., Tensor], size: int, *shape: int) -> Sample:
-    return Sample(function.__name__, partial(function, output_size=size), of_shape(*shape))
+def _pool(
+    function: Callable[..., Tensor], size: int, *shape: int, inputs: Any = of_shape
+) -> Sample:
+    return Sample(function.__name__, partial(function, output_size=size), inputs(*shape))
 
 
 SAMPLES = (
     _pool(F.adaptive_avg_pool1d, 5, 2, 4, 19),
     _pool(F.adaptive_avg_pool2d, 5, 2, 3, 17, 21),
     _pool(F.adaptive_avg_pool3d, 4, 2, 3, 5, 6, 7),
-    _pool(F.adaptive_max_pool1d, 25, 2, 4, 19),
-    _pool(F.adaptive_max_pool2d, 5, 2, 3, 17, 21),
-    _pool(F.adaptive_max_pool3d, 4, 2, 3, 5, 6, 7),
+    _pool(F.adaptive_max_pool1d, 25, 2, 4, 19, inputs=without_ties),
+    _pool(F.adaptive_max_pool2d, 5, 2, 3, 11, 13, inputs=without_ties),
+    _pool(F.adaptive_max_pool3d, 4, 2, 3, 5, 6, 7, inputs=without_ties),
 )
 BENCHMARKS = (
     _pool(F.adaptive_avg_pool2d, 6, 8, 2048, 65, 65),

@@ -12,7 +12,7 @@ from ..primitives import scatter
 from ..runtime.memory import unfilled_anywhere
 from ..runtime.tensors import working_dtype
 from .rows import Call
-from .samples import Sample, integers, learned
+from .samples import Sample, integers, without_ties
 
 
 def max_backward(
@@ -39,7 +39,7 @@ def max_backward(
 def _sample(rows: int, width: int, *bags: int) -> Sample:
     function = partial(F.embedding_bag, mode="max")
     return Sample(
-        "embedding_bag max", function, lambda: (integers(rows, *bags), learned(rows, width))
+        "embedding_bag max", function, lambda: (integers(rows, *bags), *without_ties(rows, width)())
     )
 
 

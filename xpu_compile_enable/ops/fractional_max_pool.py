@@ -10,7 +10,7 @@ from torch import Tensor
 from ..primitives import scatter
 from ..runtime.tensors import working_dtype
 from .rows import Call
-from .samples import Sample, integers, learned
+from .samples import Sample, integers, without_ties
 
 
 def backward(
@@ -37,7 +37,7 @@ def _sample(*shape: int) -> Sample:
     rank = len(shape) - 2
 
     def inputs() -> tuple[Tensor, Tensor]:
-        return learned(*shape), integers(4, *shape[:2], rank) / 4
+        return *without_ties(*shape)(), integers(4, *shape[:2], rank) / 4
 
     return Sample(f"fractional_max_pool{rank}d", _pool, inputs)
 

@@ -14,7 +14,7 @@ from ..primitives import scatter
 from ..runtime.memory import unfilled_anywhere
 from ..runtime.tensors import laid_out, looks_channels_last
 from .rows import Call
-from .samples import Sample, of_shape
+from .samples import Sample, of_shape, without_ties
 
 
 def _unpool(rank: int, call: Call, input: Tensor, indices: Tensor, size: Sequence[int]) -> Tensor:
@@ -68,8 +68,8 @@ def _pool_and_unpool(maps: Tensor, size: int = 3) -> Tensor:
 
 
 SAMPLES = (
-    Sample("max_unpool2d", _pool_and_unpool, of_shape(2, 3, 9, 11)),
-    Sample("max_unpool3d", _pool_and_unpool, of_shape(2, 3, 5, 5, 7)),
+    Sample("max_unpool2d", _pool_and_unpool, without_ties(2, 3, 9, 11)),
+    Sample("max_unpool3d", _pool_and_unpool, without_ties(2, 3, 5, 5, 7)),
 )
 BENCHMARKS = (
     Sample(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..primitives import selection
 from .rows import Call
-from .samples import Sample, of_shape
+from .samples import Sample, of_shape, without_ties
 
 Pair = tuple[Tensor, Tensor]
 
@@ -37,17 +37,12 @@ def kthvalue(call: Call, input: Tensor, k: int, dim: int, keepdim: bool) -> Pair
     return _select(selection.Rule.RANK, call, input, dim, keepdim, k)
 
 
-def _distinct() -> tuple[Tensor]:
-    """Among equal values, the CPU's kthvalue has a choice of its own."""
-    return ((torch.arange(3 * 41) * 17 % 123).view(3, 41).float().requires_grad_(),)
-
-
 SAMPLES = (
     Sample("median", lambda x: x.median(1).values, of_shape(3, 200, 5)),
     Sample(
         "nanmedian", lambda x: x.where(x > -0.5, torch.nan).nanmedian(1).values, of_shape(7, 40)
     ),
-    Sample("kthvalue", lambda x: x.kthvalue(7).values, _distinct),
+    Sample("kthvalue", lambda x: x.kthvalue(7).values, without_ties(3, 41)),
 )
 BENCHMARKS = (
     Sample("median", lambda x: x.median(1).values, of_shape(64, 4096)),

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..primitives import axes, maxima
 from ..runtime.tensors import looks_channels_last
 from .rows import Call
-from .samples import Sample, of_shape
+from .samples import Sample, of_shape, without_ties
 
 Sizes = Sequence[int]
 
@@ -82,10 +82,12 @@ def average_backward(
     return axes.backward(grad, by_axis, False, call.route)
 
 
-def _pool(function: Callable[..., Tensor], *shape: int) -> Sample:
-    call = partial(function, kernel_size=3, stride=2, padding=1)
-    return Sample(function.__name__, call, of_shape(*shape))
+def _pools(inputs: Callable[[], tuple[Tensor]]) -> tuple[Sample, ...]:
+    return tuple(
+        Sample(pool.__name__, partial(pool, kernel_size=3, stride=2, padding=1), inputs)
+        for pool in (F.max_pool3d, F.avg_pool3d)
+    )
 
 
-SAMPLES = tuple(_pool(function, 2, 3, 5, 6, 7) for function in (F.max_pool3d, F.avg_pool3d))
-BENCHMARKS = tuple(_pool(function, 2, 32, 96, 96, 96) for function in (F.max_pool3d, F.avg_pool3d))
+SAMPLES = _pools(without_ties(2, 3, 5, 6, 7))
+BENCHMARKS = _pools(of_shape(2, 32, 96, 96, 96))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Callable, NamedTuple
 
 import torch
@@ -55,6 +56,19 @@ def integers(end: int, *shape: int, seed: int = 0) -> Tensor:
 def of_shape(*shape: int) -> Callable[[], tuple[Tensor]]:
     """The inputs of a function that takes one tensor."""
     return lambda: (learned(*shape),)
+
+
+def without_ties(*shape: int) -> Callable[[], tuple[Tensor]]:
+    """As `of_shape`, for a maximum: devices differ in which of two equal values they take.
+
+    Any 1,024 values in a row are distinct, in every float type.
+    """
+
+    def inputs() -> tuple[Tensor]:
+        code = torch.arange(math.prod(shape)) * 389 % 1024
+        return (((128 + code % 128) / 256 / 2 ** (code // 128)).view(shape).requires_grad_(),)
+
+    return inputs
 
 
 def maps_and_boxes(

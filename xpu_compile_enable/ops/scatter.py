@@ -15,7 +15,7 @@ from torch import Tensor
 from ..primitives import scatter as primitive
 from . import lines
 from .rows import Call
-from .samples import Sample, integers, learned, of_shape
+from .samples import Sample, integers, learned, of_shape, without_ties
 
 _OUT_OF_RANGE = "scatter: an index is out of bounds"
 
@@ -79,7 +79,7 @@ SAMPLES = (
     _add("index_add", 5, 600, 16),
     _gather("of tokens", 1, (2, 9, 16), 2, 12),
     Sample("sort", lambda x: x.sort(stable=True).values, of_shape(3, 40)),
-    Sample("max(dim)", lambda x: x.max(1).values, of_shape(3, 5, 7)),
+    Sample("max(dim)", lambda x: x.max(1).values, without_ties(3, 5, 7)),
 )
 BENCHMARKS = (
     _gather("of tokens", 1, (256, 196, 768), 256, 49),
