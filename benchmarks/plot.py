@@ -1,40 +1,37 @@
-"""Draws the figures that `roi_align.py --json` wrote: python benchmarks/plot.py FIGURES PICTURE"""
+"""Draws docs/operators.png from results/operators.json. It needs matplotlib."""
 
 from __future__ import annotations
 
-import argparse
 import json
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-CASES = ("box_head", "mask_head", "d2_fpn", "d2_c4", "p4")
-SERIES = {
-    "auto": ("This plugin", "#0072b2"),
-    "stock": ("Stock, not deterministic", "#999999"),
-    "torch": ("This plugin without Triton", "#56b4e9"),
-    "upstream": ("torchvision's deterministic path", "#d55e00"),
-}
+HERE = Path(__file__).parent
+CASES = (
+    "roi_align box_head", "roi_align d2_c4", "roi_align 16 boxes", "interpolate bilinear",
+    "grid_sample smooth", "grid_sample smooth RGB", "grid_sample random", "deform_conv2d",
+    "max_pool3d", "avg_pool3d", "pad replicate 2-D", "ctc_loss", "gather of neighbours",
+)  # fmt: skip
+SERIES = {"ms": ("By the wall clock", "#0072b2"), "device_ms": ("On the device", "#e69f00")}
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figures", type=Path)
-    parser.add_argument("picture", type=Path)
-    options = parser.parse_args()
-    figures = json.loads(options.figures.read_text())
-
-    _, axes = plt.subplots(figsize=(8, 3.6), layout="constrained")
+    results = json.loads((HERE / "results" / "operators.json").read_text())["results"]
+    _, axes = plt.subplots(figsize=(8, 5), layout="constrained")
     for place, (key, (label, colour)) in enumerate(SERIES.items()):
-        found = {n: figures[case][key] for n, case in enumerate(CASES) if key in figures[case]}
-        places = [n + (place - 1.5) * 0.21 for n in found]
-        bars = axes.bar(places, list(found.values()), 0.2, label=label, color=colour)
-        axes.bar_label(bars, fmt=lambda ms: f"{ms:.0f}" if ms >= 10 else f"{ms:.2g}", fontsize=8)
-    axes.set(yscale="log", ylim=(0.1, 1000), ylabel="roi_align, both passes (ms)")
-    axes.set_xticks(range(len(CASES)), CASES)
+        ratios = [results[case]["ours"][key] / results[case]["stock"][key] for case in CASES]
+        rows = [row + 0.4 * place - 0.2 for row in range(len(CASES))]
+        axes.bar_label(
+            axes.barh(rows, ratios, 0.38, label=label, color=colour), fmt="%.2f", fontsize=8
+        )
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(CASES)), CASES)
+    axes.invert_yaxis()
+    axes.set_xlabel("Our time over stock's, both passes (less is better)")
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(ncols=2, frameon=False, fontsize=9, loc="upper right")
-    plt.savefig(options.picture, dpi=110)
+    axes.legend(frameon=False, loc="lower right")
+    plt.savefig(HERE.parent / "docs" / "operators.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,158 @@
+"""Rewrites the docs' generated tables, from the catalog and from benchmarks/results/.
+
+A table stands between `<!-- table: NAME -->` and `<!-- end -->`. A test fails if one is stale.
+"""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from xpu_compile_enable._core.versions import OLDEST_SUPPORTED, Span, dotted
+from xpu_compile_enable.ops.catalog import FAMILIES
+
+DOCS = Path(__file__).parent
+Rows = Iterator[tuple[str, ...]]  # the titles come first
+
+
+def _versions(span: Span) -> str:
+    if span.before is None:
+        return "all" if span.since == OLDEST_SUPPORTED else f"from {dotted(span.since)}"
+    if span.before <= span.since:
+        return ""
+    last = span.before[0], span.before[1] - 1
+    return dotted(last) if last == span.since else f"{dotted(span.since)} to {dotted(last)}"
+
+
+def patches() -> Rows:
+    yield "Name", "With it"
+    for family in FAMILIES:
+        yield f"`{family.name}`", re.sub(r"\w*[_(]\S*[\w)]|put_", r"`\g<0>`", family.why)
+
+
+def operators() -> Rows:
+    yield "Patch", "Operator", "The stock error starts with", "XPU", "CUDA"
+    for family in FAMILIES:
+        for row in family.operators:
+            lacking = _versions(row.xpu_lacks)
+            xpu = filter(None, [_versions(row.spans["xpu"]), lacking and f"{lacking}: on the CPU"])
+            name, error = row.name.partition("::")[2], row.error and f"`{row.error}`"
+            yield (
+                f"`{family.name}`",
+                f"`{name}`",
+                error,
+                "; ".join(xpu),
+                _versions(row.spans["cuda"]),
+            )
+
+
+def _results(name: str) -> Any:
+    return json.loads((DOCS.parent / "benchmarks" / "results" / f"{name}.json").read_text())[
+        "results"
+    ]
+
+
+def _beside(ours: float, stock: float, digits: int = 2) -> str:
+    return f"{ours:.{digits}f} ({ours / stock:.2f}×)"
+
+
+def operator_times() -> Rows:
+    yield (
+        "Case", "Wall: stock", "ours", "Device: stock", "ours", "MiB: stock, ours",
+        "Route `torch`", "torch's own",
+    )  # fmt: skip
+    for name, row in _results("operators").items():
+        stock, ours, own = row["stock"], row["ours"], row.get("torch deterministic")
+        yield (
+            name, f"{stock['ms']:.2f}", _beside(ours["ms"], stock["ms"]),
+            f"{stock['device_ms']:.2f}", _beside(ours["device_ms"], stock["device_ms"]),
+            f"{stock['mib']:.0f}, {ours['mib']:.0f}", f"{row['route torch']['ms']:.1f}",
+            f"{own['ms']:.1f}" if own else "",
+        )  # fmt: skip
+
+
+def training() -> Rows:
+    yield (
+        "Model",
+        "Stock step, ms",
+        "Deterministic",
+        "Without the fill",
+        "Two stock runs",
+        "Two of ours",
+    )
+    for name, row in _results("training").items():
+        stock, ours, unfilled = row["step_ms"].values()
+        yield (
+            name,
+            f"{stock:.0f}",
+            _beside(ours, stock, 0),
+            _beside(unfilled, stock, 0),
+            *row["weights"].values(),
+        )
+
+
+def compiled_models() -> Rows:
+    yield "Model", "Stock step, ms", "Deterministic", "Two cold runs", "First loss: eager, compiled"
+    for name, row in _results("compiled").items():
+        if "weights" in row:
+            stock, ours = row["ms"]["stock compiled"], row["ms"]["ours compiled"]
+            losses = f"{row['eager_loss']:.4f}, {row['first_loss']:.4f}"
+            yield name, f"{stock:.0f}", _beside(ours, stock, 0), row["weights"], losses
+
+
+def compiled_operators() -> Rows:
+    yield "Case", "Stock, compiled", "Ours, eager", "Ours, compiled"
+    for name, row in _results("compiled").items():
+        if "weights" not in row:
+            stock, ms = row["ms"]["stock compiled"], row["ms"]
+            yield (
+                name,
+                f"{stock:.2f}",
+                f"{ms['ours eager']:.2f}",
+                _beside(ms["ours compiled"], stock),
+            )
+
+
+def handed_on() -> Rows:
+    yield "Call", "Stock, µs", "Added, µs"
+    for name, row in _results("pass_through").items():
+        yield name, str(row["stock_us"]), str(row["added_us"])
+
+
+def check() -> Rows:
+    yield "Mode", "A step, ms", "Peak MiB"
+    results = _results("check")
+    for name, row in results.items():
+        yield name, _beside(row["ms"], results["plain"]["ms"], 0), str(row["mib"])
+
+
+TABLES = {
+    table.__name__: table
+    for table in (
+        patches,
+        operators,
+        operator_times,
+        training,
+        compiled_models,
+        compiled_operators,
+        handed_on,
+        check,
+    )
+}
+
+
+def with_tables(page: str) -> str:
+    def table(region: re.Match[str]) -> str:
+        titles, *rows = TABLES[region[1]]()
+        lines = [f"| {' | '.join(row)} |" for row in (titles, ["---"] * len(titles), *rows)]
+        return "\n".join([f"<!-- table: {region[1]} -->", *lines, "<!-- end -->"])
+
+    return re.sub(r"<!-- table: (\w+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
+
+
+if __name__ == "__main__":
+    for path in DOCS.glob("*.md"):
+        path.write_text(with_tables(path.read_text("utf-8")), "utf-8")
