@@ -13,7 +13,7 @@ from xpu_compile_enable._engine import ledger
 @pytest.fixture
 def toy(tmp_path, monkeypatch, request):
     """A module that is not imported yet, and a way to make toy patches the engine's only ones."""
-    name = f"toy_{abs(hash(request.node.nodeid))}"  # the engine watches a name only once
+    name = f"toy_{abs(hash(request.node.nodeid))}"  # the engine remembers each import
     (tmp_path / f"{name}.py").write_text("def answer():\n    return 'stock'\n")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(log, "_given", set())

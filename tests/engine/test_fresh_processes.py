@@ -42,11 +42,7 @@ def test_import_torch_gains_nothing_heavy_and_says_nothing(run_python):
     assert (states["grid_sample"], states["roi_align"]) == ("active", "pending")
     assert set(stock_states.values()) == {"disabled"}
     gained = set(modules) - set(stock_modules)
-    assert {name.partition(".")[0] for name in gained} <= {
-        "wrapt",
-        "packaging",
-        "xpu_compile_enable",
-    }
+    assert {name.partition(".")[0] for name in gained} <= {"packaging", "xpu_compile_enable"}
     of_operators = {name.partition(".ops.")[2] for name in modules if "enable.ops." in name}
     assert of_operators == {"catalog", "rows"}
     assert not [

@@ -1,6 +1,7 @@
 """enable(), disable(), enabled() and auto-activation, alone and against each other."""
 
 import functools
+import importlib.machinery
 import os
 import sys
 import threading
@@ -10,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 import torchvision  # noqa: F401
+import wrapt
 
 import xpu_compile_enable as xce
 from xpu_compile_enable._engine import ledger
@@ -194,3 +196,17 @@ def test_a_fork_while_another_thread_patches_gives_a_whole_child(toy):
             whole = module.answer() == "auto over stock" and ledger._lock.acquire(blocking=False)
             os._exit(0 if whole else 1)
     assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("theirs_first", [True, False])
+def test_another_librarys_import_hook_works_beside_ours(toy, tmp_path, monkeypatch, theirs_first):
+    (name,), seen = [source.stem for source in tmp_path.glob("toy_*.py")], []
+    hooks = (type(ledger._watcher), wrapt.importer.ImportHookFinder)
+    monkeypatch.setattr(sys, "meta_path", [f for f in sys.meta_path if not isinstance(f, hooks)])
+    monkeypatch.setattr(wrapt.importer, "_post_import_hooks_init", False)
+    steps = [lambda: wrapt.register_post_import_hook(seen.append, name), xce.enable]
+    for step in steps if theirs_first else reversed(steps):
+        step()
+    module = toy.load()
+    assert (module.answer(), seen) == ("auto over stock", [module])
+    assert type(module.__spec__.loader) is importlib.machinery.SourceFileLoader

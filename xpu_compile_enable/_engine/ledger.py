@@ -17,6 +17,7 @@ from .._core.settings import SWITCH, Settings, auto_activation_is_on, read
 from .._core.undo import Undo
 from .._core.versions import NEWEST_TESTED, dotted, minor_of
 from .determinism import Determinism
+from .imports import Watcher
 from .patches import PATCHES
 
 PATCH_NAMES = tuple(patch.name for patch in PATCHES)
@@ -39,7 +40,6 @@ _automatic: _Choice = _Outcome(
 )
 _explicit: _Choice | None = None  # outranks _automatic, whichever came first
 _ledger: dict[str, _Outcome] = {}  # in the order of application
-_watched: set[str] = set()
 _imported: dict[str, ModuleType] = {}
 _determinism: Determinism | None = None  # there while the plugin is on and torch is imported
 
@@ -132,14 +132,11 @@ def _undo_all() -> None:
 
 def _watch_imports() -> None:
     """Call without the lock: another thread's import, which this waits for, may need it."""
-    from wrapt import register_post_import_hook
-
-    for name in dict.fromkeys(["torch", _BRINGS_A_DEVICE, *(patch.module for patch in PATCHES)]):
+    names = dict.fromkeys(["torch", _BRINGS_A_DEVICE, *(patch.module for patch in PATCHES)])
+    _watcher.watch(*names)
+    for name in names:
         if sys.modules.get(name) is not None:
             _imported[name] = importlib.import_module(name)
-        elif name not in _watched:
-            _watched.add(name)
-            register_post_import_hook(_after_import, name)
 
 
 def _after_import(module: ModuleType) -> None:
@@ -148,6 +145,9 @@ def _after_import(module: ModuleType) -> None:
         _imported[module.__name__] = module
         _apply_pending()
         _warn_of_failures()
+
+
+_watcher = Watcher(_after_import)
 
 
 def _apply_pending() -> None:
@@ -171,18 +171,18 @@ def _apply_pending() -> None:
 def _arm_active() -> None:
     global _determinism
     settings = _current()
-    for patch in PATCHES if isinstance(settings, Settings) else ():
+    if not isinstance(settings, Settings):
+        return
+    for patch in PATCHES:
         undo = _ledger[patch.name].undo if patch.name in _ledger else None
-        if not (patch.arm and undo):
-            continue
-        assert isinstance(settings, Settings)
-        try:
-            _determinism = _determinism or Determinism(before_it_is_on=arm)
-            if _determinism.has_been_on:
-                patch.arm(settings, undo)
-        except Exception as error:
-            undo.close()
-            _ledger[patch.name] = _outcome_of(error)
+        if patch.arm and undo:
+            try:
+                _determinism = _determinism or Determinism(before_it_is_on=arm)
+                if _determinism.has_been_on:
+                    patch.arm(settings, undo)
+            except Exception as error:
+                undo.close()
+                _ledger[patch.name] = _outcome_of(error)
 
 
 def _try(patch: Patch, settings: Settings) -> _Outcome | None:

@@ -2,27 +2,37 @@
 
 from __future__ import annotations
 
-import importlib
 from types import ModuleType
+from typing import Callable
 
 from .._core.patch import Patch
-from .._core.settings import Settings
-from .._core.undo import Function, Undo
+from .._core.undo import Function
 
 _INDUCTOR = "torch._inductor.compile_fx"
 _TORCH = "https://github.com/pytorch/pytorch/blob/main/torch/"
 
 
-def _in(file: str) -> tuple[Function, Function]:
+def _operators() -> ModuleType:
+    from . import operators
+
+    return operators
+
+
+def _scans() -> ModuleType:
+    from . import scans
+
+    return scans
+
+
+def _tuning() -> ModuleType:
+    from . import tuning
+
+    return tuning
+
+
+def _in(load: Callable[[], ModuleType]) -> tuple[Function, Function]:
     """The `probe` and `apply` of a file here, which loads once the compiler has."""
-
-    def probe(module: ModuleType, settings: Settings) -> None:
-        importlib.import_module(f"{__name__}.{file}").probe()
-
-    def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
-        importlib.import_module(f"{__name__}.{file}").apply(module, settings, undo)
-
-    return probe, apply
+    return lambda *_: load().probe(), lambda *arguments: load().apply(*arguments)
 
 
 PATCHES = (
@@ -30,7 +40,7 @@ PATCHES = (
         "compiled_operators",
         "compiled graphs keep the deterministic operators, in place of index_put",
         "torch._dynamo.backends.common",
-        *_in("operators"),
+        *_in(_operators),
         upstream=_TORCH + "_decomp/decompositions.py",
         remove_when="the catalog is empty, and the compiled backward of resizing gathers",
     ),
@@ -38,7 +48,7 @@ PATCHES = (
         "compiled_scans",
         "long compiled cumsum, cumprod and logcumsumexp are deterministic",
         _INDUCTOR,
-        *_in("scans"),
+        *_in(_scans),
         upstream="https://github.com/intel/torch-xpu-ops/issues/4503",
         remove_when="under determinism, Inductor leaves no scan to a kernel that varies",
     ),
@@ -46,7 +56,7 @@ PATCHES = (
         "compiled_tuning",
         "Inductor makes no choice by timing",
         _INDUCTOR,
-        *_in("tuning"),
+        *_in(_tuning),
         upstream=_TORCH + "_inductor/config.py",
         remove_when="torch 2.10 is the oldest supported",
         before=(2, 11),

@@ -98,7 +98,7 @@ def what_triton_needs(device: torch.device) -> str:
     if sys.platform == "win32":
         return (
             f"{triton}, Visual Studio's C++ compiler (start from its x64 Native Tools prompt), and "
-            "the Level Zero SDK, with LEVEL_ZERO_V1_SDK_PATH set to its folder"
+            "the Level Zero SDK, with LEVEL_ZERO_V1_SDK_PATH and ZE_PATH set to its folder"
         )
     return (
         f"{triton}, a C++ compiler, and the headers of Python and Level Zero "
