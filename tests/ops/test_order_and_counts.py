@@ -139,3 +139,19 @@ def test_cumsum_of_integers_keeps_its_keyword(plain):
     with plain._replace(device="cpu").serving("cumsum").running():
         assert torch.ones(2).cumsum(0).tolist() == [1, 2]
         assert torch.ones(2).cumsum(0, dtype=torch.int16).dtype == torch.int16
+
+
+def test_cumsum_sums_in_the_type_of_its_out_tensor(plain):
+    values, out = torch.tensor([2.0**30, 1]), torch.empty(2, dtype=torch.float64)
+    with plain._replace(device="cpu").serving("cumsum").running():
+        assert torch.cumsum(values, 0, out=out).tolist() == [2**30, 2**30 + 1]
+
+
+@serves("histc")
+@pytest.mark.parametrize("values", [[1e8] * 3, [-1e38, 0, 1]])
+def test_histc_where_float32_has_no_room_for_the_range(gpu, values):
+    values = torch.tensor(values)
+    if torch.__version__ < "2.14":
+        pytest.skip("earlier CPU kernels mishandle these themselves")
+    with gpu.running():
+        assert_same([values.to(gpu.device).histc(4)], [values.histc(4)])

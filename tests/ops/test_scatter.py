@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from support.comparing import assert_close, cases, determinism, leaf, noise, recording, serves
 
 import xpu_compile_enable as xce
+from xpu_compile_enable.primitives.scatter.rules import Way, way_to_add
 
 NAN, INF = float("nan"), float("inf")
 
@@ -230,3 +231,20 @@ def test_without_triton_and_on_the_cpu_torchs_fallbacks_stay(xpu):
             values = torch.ones(4, device=device)
             assert math.isclose(values.scatter_add(0, values.long(), values).sum(), 8)
     assert not found
+
+
+@serves("index_reduce")
+@pytest.mark.parametrize("reduce", ["mean", "prod"])
+@pytest.mark.parametrize("most", [5, 20, 60])
+def test_the_plain_route_works_in_pieces(plain, monkeypatch, reduce, most):
+    monkeypatch.setattr("xpu_compile_enable.primitives.scatter.plain._TERMS_AT_ONCE", most)
+    case = noise(3, 4, 3), indices(4, 9), noise(3, 9, 3)
+    plain.assert_matches_stock(lambda x, i, s: x.index_reduce(1, i, s, reduce), *case)
+
+
+def test_a_row_too_wide_for_one_launch_sums_in_fixed_point():
+    def way(width):
+        result = torch.empty(1, 2, width, device="meta")
+        return way_to_add(result, torch.zeros(1, 2, 1, dtype=torch.int64).expand(1, 2, width))
+
+    assert (way(2**20), way(2**24)) == (Way.SHORT_LISTS, Way.FIXED_POINT)

@@ -1,5 +1,6 @@
 import inspect
 import json
+import signal
 import subprocess
 import sys
 import textwrap
@@ -77,6 +78,8 @@ class Checker:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            # As in a terminal. A background job would hand down that Ctrl-C is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
         )
 
     def __call__(self, *arguments, status, **variables):

@@ -127,7 +127,10 @@ def interrupt(check, process, number, *, once_there_are):
         assert process.poll() is None, process.communicate()
         time.sleep(0.02)
     os.kill(process.pid, number)
-    assert "Traceback" not in process.communicate()[1]
+    try:
+        assert "Traceback" not in process.communicate(timeout=120)[1]
+    finally:
+        process.terminate()
     assert process.returncode == 130
     assert not survivors(check.folder)
 

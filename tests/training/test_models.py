@@ -41,7 +41,9 @@ def test_stock_stops_each_model_under_determinism(outcomes):
 def test_two_processes_agree_with_the_plugin_and_not_without(determinism, plugin, outcomes):
     first, second = (outcomes(determinism, plugin=plugin) for _ in range(2))
     assert not [outcome for outcome in first.values() if outcome.startswith("error")]
-    assert {name: first[name] == second[name] for name in first} == dict.fromkeys(first, plugin)
+    # SegNet's kernels raise under determinism, but none of them varies on these inputs.
+    agreeing = {name for name in first if first[name] == second[name]}
+    assert agreeing == (set(first) if plugin else {"segnet"})
 
 
 @pytest.mark.skipif(torch.__version__ >= "2.12", reason="Intel's reflection padding then repeats")

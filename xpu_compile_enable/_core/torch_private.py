@@ -16,6 +16,7 @@ import torch
 
 from .patch import Unsupported
 from .undo import Function, Undo
+from .versions import torch_minor
 
 
 def _find(path: str, owner: object = torch) -> Any:
@@ -182,6 +183,8 @@ def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
 
 def assert_on_device(condition: torch.Tensor, message: str) -> None:
     """Raises on the CPU. A GPU checks it later, so that the host need not wait."""
+    if condition.is_xpu and torch_minor() < (2, 6):  # XPU has no kernel for it yet
+        condition = condition.cpu()
     _find("_assert_async")(condition, message)
 
 

@@ -46,6 +46,8 @@ class Form:
 
     def inputs(self, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Any, ...]:
         """Every input, in the schema's order."""
+        if self._outs and "dtype" in self.names and kwargs.get("dtype") is None:
+            kwargs = {**kwargs, "dtype": kwargs[self._outs[0]].dtype}  # as the stock kernels do
         args += self._defaults[len(args) :]
         return (
             args + tuple([kwargs.get(*pair) for pair in self._keywords]) if self._keywords else args

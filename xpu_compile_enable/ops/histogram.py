@@ -30,11 +30,19 @@ def histc(call: Call, input: Tensor, bins: int, low: float, high: float) -> Tens
         raise RuntimeError(f"torch.histc: range of [{low}, {high}] is not finite")
     if low > high:
         raise RuntimeError("torch.histc: max must be larger than min")
+    if not integers and not _has_room(low, high, bins, values.dtype):
+        return NotImplemented
     # Tensors, because dividing by a number multiplies by its reciprocal on some devices.
     start, end = (values.new_full((), edge) for edge in (low, high))
     bin = ((values - start) * bins).div(end - start, rounding_mode="floor" if integers else None)
     bin = bin.long().clamp_(max=bins - 1).where((values >= start) & (values <= end), bins)
     return bin.bincount(minlength=bins + 1)[:bins].to(input.dtype, copy=True)
+
+
+def _has_room(low: float, high: float, bins: int, dtype: torch.dtype) -> bool:
+    """Whether the edges differ in this dtype, and no bin's number overflows on its way."""
+    start, end = torch.tensor([low, high], dtype=dtype, device="cpu")
+    return bool(start < end and ((end - start) * bins).isfinite())
 
 
 def bincount(call: Call, input: Tensor, weights: Tensor, minlength: int) -> Tensor:

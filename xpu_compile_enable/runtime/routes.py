@@ -96,10 +96,13 @@ class Primitive:
 
     def _settle(self, key: Any) -> Choice:
         _, device, variant = key
-        if _is_capturing(device):  # nothing may be copied or read now. A later call settles it
-            return _BUILDS
         try:
-            choice = self._try(device, variant)
+            if device.type == "xpu" and (fault := _known_fault_of_intels_triton(device)):
+                choice = Choice("torch", fault)
+            elif _is_capturing(device):  # nothing may be copied or read. A later call settles it
+                return _BUILDS
+            else:
+                choice = self._try(device, variant)
         except CannotBuild as error:
             choice = Choice("torch", SIMULATED if _is_simulated(device) else str(error))
         choice = choices.settled.setdefault(key, choice)
@@ -112,8 +115,6 @@ class Primitive:
         return choice
 
     def _try(self, device: torch.device, variant: tuple[Hashable, ...]) -> Choice:
-        if device.type == "xpu" and (fault := _known_fault_of_intels_triton(device)):
-            return Choice("torch", fault)
         with torch.device("cpu"):
             example = self.example(*variant)
         if device.type != "xpu":  # reading a result would make the caller wait for the device

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -13,15 +16,13 @@ _TERMS_AT_ONCE = 2**21  # each takes about 100 bytes
 
 
 def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> Tensor:
-    for some in _whole_lines(index):
-        part = result[some]
-        positions, in_range = _positions(part, index[some], complaint)
-        terms = source[some].flatten().where(in_range, False)
-        if part.is_complex():
+    for positions, in_range, terms in _pieces(result, index, source, complaint):
+        terms = terms.where(in_range, False)
+        if result.is_complex():
             for half, values in enumerate((terms.real, terms.imag)):
-                _add(torch.view_as_real(part).view(-1), 2 * positions + half, values)
+                _add(torch.view_as_real(result).view(-1), 2 * positions + half, values)
         else:
-            _add(part.view(-1), positions, terms)
+            _add(result.view(-1), positions, terms)
     return result
 
 
@@ -33,43 +34,43 @@ def _add(flat: Tensor, positions: Tensor, terms: Tensor) -> None:
 
 
 def assign(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> Tensor:
-    for some in _whole_lines(index):
-        positions, in_range = _positions(result[some], index[some], complaint)
-        positions, terms = positions[in_range], source[some].flatten()[in_range]
-        positions, order = positions.sort(stable=True)
+    for positions, in_range, terms in _pieces(result, index, source, complaint):
+        positions, order = positions[in_range].sort(stable=True)
         # Every term writes the value of its slot's last, so their order does not matter.
         last = torch.searchsorted(positions, positions, right=True) - 1
-        result[some].view(-1)[positions] = terms[order[last]]
+        result.view(-1)[positions] = terms[in_range][order[last]]
     return result
 
 
 def multiply_into(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> None:
-    for some in _whole_lines(index):
-        positions, in_range = _positions(result[some], index[some], complaint)
-        terms = source[some].flatten().where(in_range, True)
+    flat = result.view(-1)
+    dtype = working_dtype(source) if source.is_floating_point() else source.dtype
+    for positions, in_range, terms in _pieces(result, index, source, complaint):
         positions, order = positions.sort(stable=True)
-        products = terms[order].to(
-            working_dtype(terms) if terms.is_floating_point() else terms.dtype
-        )
+        products = terms.where(in_range, True)[order].to(dtype)
         # Each doubling takes in as many earlier terms again, until a slot's last has them all.
         for reach in (2**power for power in range((index.shape[1] - 1).bit_length())):
             same = positions[reach:] == positions[:-reach]
             products[reach:] = (products[reach:] * products[:-reach]).where(same, products[reach:])
-        last, flat = torch.searchsorted(positions, positions, right=True) - 1, result[some].view(-1)
+        last = torch.searchsorted(positions, positions, right=True) - 1
         flat[positions] = (flat[positions] * products[last]).to(flat.dtype)
 
 
-def _whole_lines(index: Tensor) -> list[slice]:
-    return list(slices(len(index), _TERMS_AT_ONCE // index[0].numel()))
+def _pieces(
+    result: Tensor, index: Tensor, source: Tensor, complaint: str
+) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Some whole lines at a time: each term's position, whether it is in range, and its value.
 
-
-def _positions(result: Tensor, index: Tensor, complaint: str) -> tuple[Tensor, Tensor]:
-    """Each term's position in the flat result, or the nearest one, and whether it is in range."""
-    outer, slots, inner = result.shape
-    slot = index.clamp(0, slots - 1)
-    in_range = (slot == index).flatten()
-    if complaint:
-        assert_on_device(in_range.all(), complaint)
-    first_slot = torch.arange(outer, device=index.device)[:, None, None] * slots
-    positions = (first_slot + slot) * inner + torch.arange(inner, device=index.device)
-    return positions.flatten(), in_range
+    Positions count through the flat result. A term out of range gets the nearest in its line.
+    """
+    (outer, slots, inner), device = result.shape, index.device
+    lines = _TERMS_AT_ONCE // index.shape[1]
+    for some, part in itertools.product(slices(outer, lines // inner), slices(inner, lines)):
+        named = index[some, :, part]
+        slot = named.clamp(0, slots - 1)
+        in_range = (slot == named).flatten()
+        if complaint:
+            assert_on_device(in_range.all(), complaint)
+        first_slot = torch.arange(some.start, some.stop, device=device)[:, None, None] * slots
+        positions = (first_slot + slot) * inner + torch.arange(part.start, part.stop, device=device)
+        yield positions.flatten(), in_range, source[some, :, part].flatten()

@@ -12,6 +12,7 @@ from ...runtime.tuning import FEW_CHANNELS
 
 MAX_TERMS = 2**30  # along the indexed dimension
 FEW_TERMS = 512
+_WIDEST_ROW = 32 * 65535  # its blocks lie along a launch's second axis, which CUDA limits
 BITS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size
 
 
@@ -29,7 +30,7 @@ def way_to_add(result: Tensor, index: Tensor) -> Way | None:
         return None
     if terms == 1:
         return Way.ALONE
-    wide = inner >= FEW_CHANNELS and index.stride(2) == 0
+    wide = FEW_CHANNELS <= inner <= _WIDEST_ROW and index.stride(2) == 0
     if wide and outer * max(terms, result.shape[1]) <= MAX_TERMS:
         return Way.SHORT_LISTS if terms <= FEW_TERMS else Way.SORTED
     return None if result.dtype == torch.float64 else Way.FIXED_POINT
