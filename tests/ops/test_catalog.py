@@ -66,6 +66,8 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
     reached = {row.name for row, *_ in stock_calls(family, sample)}
     if not reached & _intel.faulty_operators():
         pytest.skip("Intel's kernels have no fault here")
+    if sample.name == "take" and torch.__version__ < (2, 6):
+        pytest.skip("an accumulating put_ runs on the CPU here, and repeats")
 
     def inexact(tensor):  # the samples' own values have so few digits that some sums are exact
         return (tensor * 0.999 if tensor.is_floating_point() else tensor).to(xpu, copy=True)
