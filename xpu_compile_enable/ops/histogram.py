@@ -8,15 +8,13 @@ import torch
 from torch import Tensor
 
 from ..primitives import scatter
-from ..runtime.tensors import FLOATS, working_dtype
+from ..runtime.tensors import FLOATS, INTEGERS, working_dtype
 from .rows import Call
 from .samples import Sample, integers, uniform
 
-_INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
-
 
 def histc(call: Call, input: Tensor, bins: int, low: float, high: float) -> Tensor:
-    integers = input.dtype in _INTEGERS and not input.is_cpu  # only GPUs take those
+    integers = input.dtype in INTEGERS and not input.is_cpu  # only GPUs take those
     if bins < 1 or not (integers or input.dtype in FLOATS):
         return NotImplemented
     values = input.flatten().to(torch.int64 if integers else working_dtype(input))
@@ -46,7 +44,7 @@ def _has_room(low: float, high: float, bins: int, dtype: torch.dtype) -> bool:
 
 
 def bincount(call: Call, input: Tensor, weights: Tensor, minlength: int) -> Tensor:
-    fits = input.dim() == 1 and input.dtype in _INTEGERS and weights.shape == input.shape
+    fits = input.dim() == 1 and input.dtype in INTEGERS and weights.shape == input.shape
     if not (fits and len(input) and minlength >= 0):
         return NotImplemented
     lowest, highest = torch.stack(input.aminmax()).tolist()

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from ..runtime.memory import unfilled_anywhere
 
+OUT_OF_RANGE = "scatter: an index is out of bounds"
+
 
 def fit_for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
     """Whether the arguments are valid, and none is empty or a scalar."""

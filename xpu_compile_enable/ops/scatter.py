@@ -17,8 +17,6 @@ from . import lines
 from .rows import Call
 from .samples import Sample, integers, learned, of_shape, without_ties
 
-_OUT_OF_RANGE = "scatter: an index is out of bounds"
-
 
 def _write(
     write_if_fast: Callable[..., bool],
@@ -36,7 +34,7 @@ def _write(
     if call.in_place and result is not input and input.is_contiguous():
         return NotImplemented  # the arguments may overlap, which is an error
     arguments = lines.as_lines(result, dim, index, source)
-    return result if write_if_fast(*arguments, call.route, _OUT_OF_RANGE) else NotImplemented
+    return result if write_if_fast(*arguments, call.route, lines.OUT_OF_RANGE) else NotImplemented
 
 
 scatter = partial(_write, primitive.assign_if_fast)

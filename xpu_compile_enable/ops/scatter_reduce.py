@@ -11,8 +11,6 @@ from . import lines
 from .rows import Call
 from .samples import Sample, integers, learned, uniform
 
-_OUT_OF_RANGE = "scatter: an index is out of bounds"
-
 
 def scatter_reduce(
     call: Call,
@@ -39,9 +37,9 @@ def scatter_reduce(
         if not include_self:
             totals.masked_fill_(counts > 0, reduce == "prod")
     if reduce == "prod":
-        primitive.multiply(totals, index, source, _OUT_OF_RANGE)
+        primitive.multiply(totals, index, source, lines.OUT_OF_RANGE)
     else:
-        primitive.add(totals, index, source, call.route, _OUT_OF_RANGE)
+        primitive.add(totals, index, source, call.route, lines.OUT_OF_RANGE)
     if reduce == "mean":
         exact = totals.is_floating_point() or totals.is_complex()
         totals.div_((counts + include_self).clamp_(min=1), rounding_mode=None if exact else "floor")

@@ -11,7 +11,8 @@ from typing import Any, Callable
 
 import torch
 import wrapt
-from packaging.version import Version
+
+from .._core.versions import torch_minor
 
 
 def _find(module: str, path: str) -> Any:
@@ -101,7 +102,7 @@ def wrap_compiled_graphs(wrapper: Callable[..., Any], if_absent: Callable[[], No
         else:
             if_absent()
 
-    home = "output_code" if Version(torch.__version__).release >= (2, 6) else "codecache"
+    home = "output_code" if torch_minor() >= (2, 6) else "codecache"
     wrapt.register_post_import_hook(wrap, f"torch._inductor.{home}")
 
 

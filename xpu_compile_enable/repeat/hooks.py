@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 import wrapt
-from packaging.version import Version
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from .._core.versions import torch_minor
 from . import _torch_private
 from .recorder import Recorder
 
@@ -107,7 +107,7 @@ def _watch_process() -> None:
     _torch_private.wrap_compiled_graphs(_around_graph, lambda: _notes.append(_UNSEEN_GRAPHS))
     _torch_private.route_higher_order_operators(_Mode)
     _torch_private.wrap_guard_building(_around_guards)
-    if Version(torch.__version__).release < (2, 6):  # there it raises under any dispatch mode
+    if torch_minor() < (2, 6):  # there it raises under any dispatch mode
         wrapt.wrap_function_wrapper(torch.Tensor, "as_subclass", _unobserved)
     # Ranks tell each other such things as the log folder's name, which is new in every run.
     for name in _OBJECT_COLLECTIVES:

@@ -10,6 +10,8 @@ from torch import Tensor
 from .._core import torch_private
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+MAX_PIXELS = 2**31 - 2**12  # of one channel of one image: kernels and sort keys count in int32
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
@@ -20,6 +22,11 @@ def working_dtype(tensor: Tensor) -> torch.dtype:
             f"expected float16, bfloat16, float32 or float64, not {tensor.dtype}"
         )
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
+
+
+def check_pixel_count(pixels: int) -> None:
+    if pixels > MAX_PIXELS:
+        raise RuntimeError(f"one channel may have {MAX_PIXELS} pixels, not {pixels}")
 
 
 def is_channels_last(maps: Tensor) -> bool:

@@ -12,13 +12,12 @@ from torch import Tensor
 
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
-from ...runtime.tensors import is_channels_last, laid_out, working_dtype
+from ...runtime.tensors import check_pixel_count, is_channels_last, laid_out, working_dtype
 from . import plain
 from .rules import Axis, Rule, most_readers, padding, resizing, windows
 
 __all__ = ["Axis", "Rule", "backward", "padding", "resizing", "windows"]
 
-MAX_PIXELS = 2**31 - 2**12  # of one channel of one image: the kernel counts them in int32
 _READERS_AT_ONCE = 64  # with more for a pixel, a pass for each axis is faster than one for all
 
 
@@ -31,8 +30,7 @@ def backward(grad: Tensor, axes: Sequence[Axis], channels_last: bool, route: str
     shape = (*grad.shape[:first], *inputs)
     if not (grad.numel() and all(inputs)):
         return grad.new_zeros(shape)
-    if (pixels := math.prod(map(max, inputs, outputs))) > MAX_PIXELS:
-        raise RuntimeError(f"one channel may have {MAX_PIXELS} pixels, not {pixels}")
+    check_pixel_count(math.prod(map(max, inputs, outputs)))
 
     # The smaller of the two is the one to convert, if their layouts differ.
     inside_last = is_channels_last(grad) if grad.numel() > math.prod(shape) else channels_last

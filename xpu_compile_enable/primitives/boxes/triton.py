@@ -97,7 +97,7 @@ def pool_backward(
 
     traffic = grad.nbytes + images * input_shape[1] * height * width * grad.itemsize
     at_once = max(_TABLE_BYTES, traffic // 5) // (table * dtype.itemsize + 4 * index)
-    at_once -= at_once % 8 if at_once > 8 else 0  # misaligned groups would be comcrowded for anew
+    at_once -= at_once % 8 if at_once > 8 else 0  # misaligned groups would be compiled for anew
     result = unfilled(input_shape, grad.dtype if boxes <= at_once else dtype, device)
     for group in slices(boxes, at_once):
         count = group.stop - group.start

@@ -12,13 +12,11 @@ from torch import Tensor
 
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
-from ...runtime.tensors import laid_out, working_dtype
+from ...runtime.tensors import check_pixel_count, laid_out, working_dtype
 from . import plain
 from .rules import Windows
 
 __all__ = ["Windows", "backward"]
-
-MAX_PIXELS = 2**31 - 2**12  # of one channel of one image: the kernel counts them in int32
 
 
 def backward(
@@ -43,8 +41,7 @@ def backward(
         )
     if not (grad.numel() and input.numel()):
         return torch.zeros_like(input)
-    if (pixels := math.prod([max(axis[:2]) for axis in axes])) > MAX_PIXELS:
-        raise RuntimeError(f"one channel may have {MAX_PIXELS} pixels, not {pixels}")
+    check_pixel_count(math.prod([max(axis[:2]) for axis in axes]))
     if channels_last and first == 2:
         grad, argmax = (laid_out(tensor, True).movedim(1, -1) for tensor in (grad, argmax))
         return BACKWARD(route, grad, argmax, axes).movedim(-1, 1)

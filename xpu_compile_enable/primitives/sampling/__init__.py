@@ -16,10 +16,9 @@ from torch import Tensor
 
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
-from ...runtime.tensors import working_dtype
+from ...runtime.tensors import check_pixel_count, working_dtype
 from ...runtime.tuning import channel_class
 from . import plain
-from .pieces import MAX_PIXELS
 from .rules import Interpolation, Padding, Sampler
 
 __all__ = ["Interpolation", "Padding", "Sampler", "grid_gradient", "input_gradient", "sample"]
@@ -50,8 +49,7 @@ def input_gradient(
 def _is_empty(values: Tensor, grid: Tensor, sides: Sequence[int]) -> bool:
     """It raises if they are too large, or not floating point."""
     working_dtype(values)
-    if (size := max(math.prod(sides), grid.shape[1])) > MAX_PIXELS:
-        raise RuntimeError(f"one channel may have {MAX_PIXELS} pixels, not {size}")
+    check_pixel_count(max(math.prod(sides), grid.shape[1]))
     return not (values.numel() and grid.numel() and all(sides))
 
 

@@ -9,10 +9,8 @@ from typing import Callable
 import torch
 from torch import Tensor
 
-from ...runtime.tensors import slices, working_dtype
+from ...runtime.tensors import MAX_PIXELS, slices, working_dtype
 from .rules import Sampler
-
-MAX_PIXELS = 2**31 - 2**12  # of one channel of one image: the sort's keys are int32
 
 
 def in_pieces(

@@ -10,14 +10,14 @@ from torch import Tensor
 
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
-from ...runtime.tensors import FLOATS
+from ...runtime.tensors import FLOATS, INTEGERS
 from . import plain
 from .plain import stable_order
 from .rules import Rule, block_for
 
 __all__ = ["DTYPES", "Rule", "select", "stable_order"]
 
-DTYPES = (*FLOATS, torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
+DTYPES = (*FLOATS, *INTEGERS)
 _KERNEL_DTYPES = FLOATS[:3]
 _LONGEST = 2**16  # for the kernel, which gives a line to one program. A sort uses the whole device
 
