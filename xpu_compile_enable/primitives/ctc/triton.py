@@ -122,5 +122,7 @@ def _sum_states(
 
     log_prob = tl.load(log_probs + row * classes + own, own < classes, 0)
     value = (tl.exp(log_prob) - total) * tl.load(grad + item)
-    value = tl.where((log_prob == float("-inf")) | (loss == float("inf")), float("nan"), value)
+    # Two steps, as Triton's interpreter cannot join a scalar's comparison of floats to a block's.
+    value = tl.where(log_prob == float("-inf"), float("nan"), value)
+    value = tl.where(loss == float("inf"), float("nan"), value)
     tl.store(result + row * classes + own, tl.where(used, value, 0), own < classes)

@@ -59,7 +59,7 @@ def _select(
     # The largest key that has at most `place` others below it is the key at that place.
     key, below = tl.full([LINES], -(2**31), tl.int32), tl.zeros([LINES], tl.int32)
     for bit in range(32):
-        trial = key ^ (1 << (31 - bit))
+        trial = key ^ (tl.full([LINES], 1, tl.int32) << (31 - bit))
         smaller = _count_below(lines, trial, pitch, length, LINES, BLOCK)
         key, below = (
             tl.where(smaller <= place, trial, key),
