@@ -34,6 +34,20 @@ def test_views_follow_their_base_through_a_resize(xpu):
     assert base[:4].tolist() == [0, 7, 7, 0]
 
 
+@pytest.mark.parametrize("kept_bytes", [0, 8])
+def test_a_shrunk_storage_is_an_error_until_it_grows_again(xpu, kept_bytes):
+    values, other = torch.ones(1000, device=xpu), torch.ones(1000, device=xpu)
+    values.untyped_storage().resize_(kept_bytes)
+    for use in (values.sum, values.cpu, lambda: torch.add(other, other, out=values)):
+        with pytest.raises(RuntimeError, match="was freed or shrunk"):
+            use()
+    assert torch.zeros_like(values).sum() == 0
+    values.untyped_storage().resize_(4000)
+    assert values.fill_(2).sum() == 2000
+    values.untyped_storage().resize_(kept_bytes)
+    assert values.set_(other).sum() == 1000
+
+
 def test_out_arguments_are_resized_and_returned(xpu):
     out = torch.empty(0, device=xpu)
     assert torch.mm(torch.ones(2, 3, device=xpu), torch.ones(3, 1, device=xpu), out=out) is out

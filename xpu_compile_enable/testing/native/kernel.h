@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
 #include <ATen/core/dispatch/Dispatcher.h>
 
 #include "conditions.h"
@@ -92,10 +93,26 @@ class Kernel final : public c10::OperatorKernel {
                       "Expected all tensors to be on the same device, but found at least two ",
                       "devices, xpu:0 and ", tensor.device(), "! (when checking argument ",
                       parameter.name(), " of ", schema.name(), ")");
+          TORCH_CHECK(!tensor.is_xpu() || has_its_memory(tensor) || needs_no_memory(schema.name()),
+                      "The storage of argument ", parameter.name(), " of ", schema.name(),
+                      " was freed or shrunk. The simulated XPU stops here; a GPU would touch ",
+                      "other memory.");
           return twins.to_cpu(tensor, written);
         });
       }
     }
+  }
+
+  // Code that saves memory shrinks a storage, and must grow it again before the tensor is used.
+  static bool has_its_memory(const at::Tensor& tensor) {
+    if (!tensor.has_storage() || tensor.is_nested() || tensor._is_zerotensor()) return true;
+    return tensor.storage().nbytes() >=
+        at::detail::computeStorageNbytes(tensor.sizes(), tensor.strides(), tensor.itemsize(),
+                                         tensor.storage_offset());
+  }
+
+  static bool needs_no_memory(const std::string& name) {
+    return name == "aten::set_" || name == "aten::resize_" || name == "aten::is_set_to";
   }
 
   void compute(const c10::OperatorHandle& op, Stack& values) const {
