@@ -132,7 +132,8 @@ def _kernel(
 
 def _require_one_device(row: Operator, form: Form, inputs: tuple[Any, ...]) -> None:
     device = inputs[0].device
-    for name, value in zip(form.names, inputs):
+    for place in form.tensors[1:]:
+        name, value = form.names[place], inputs[place]
         if isinstance(value, Tensor) and value.device != device and name not in row.anywhere:
             raise RuntimeError(
                 f"Expected all tensors to be on the same device, but the {name} of {form.name} "

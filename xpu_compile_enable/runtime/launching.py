@@ -4,13 +4,35 @@ from __future__ import annotations
 
 import functools
 import inspect
-from typing import Any, Callable
+import operator
+from typing import Any, Callable, NamedTuple
 
 import triton
 from torch import Tensor
 
 from .errors import building
 from .tuning import INTEL_LANES, channel_class
+
+_dtype_of = operator.attrgetter("dtype")
+
+
+class _Launch(NamedTuple):
+    """All that stays the same between the launches of one compiled kernel."""
+
+    compiled: Any
+    run: Callable[..., None]
+    stream_of: Callable[[int], Any]
+    before: tuple[Any, ...]  # the arguments between the stream and the kernel's own
+    constants: list[Any]
+    takes_addresses: bool
+
+    @classmethod
+    def of(cls, compiled: Any, constants: list[Any], on_xpu: bool) -> _Launch:
+        # As Inductor launches: the three that are None serve only Triton's own profiler.
+        run, before = compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
+        stream_of = triton.runtime.driver.active.get_current_stream
+        # Addresses save time, but Intel's exceed what some of its launchers take as a number.
+        return cls(compiled, run, stream_of, before, constants, takes_addresses=not on_xpu)
 
 
 class Kernel:
@@ -27,27 +49,22 @@ class Kernel:
         numbers = list(types)[self._tensors : len(types) - len(self._constants)]
         self._channels = list(types).index("channels") if "channels" in numbers else None
         self.jit = triton.jit(function, do_not_specialize=[n for n in numbers if n != "channels"])
-        self.compiled: dict[tuple[Any, ...], tuple[Any, list[Any], Callable[[int], Any]]] = {}
+        self.compiled: dict[tuple[Any, ...], _Launch] = {}
 
     def __call__(self, grid: tuple[int, int], *args: Any, **options: Any) -> None:
         tensors: tuple[Tensor, ...] = args[: self._tensors]
-        addresses, device = [tensor.data_ptr() for tensor in tensors], tensors[0].get_device()
+        addresses, device = [*map(Tensor.data_ptr, tensors)], tensors[0].get_device()
         key = (
             device,
             self._channels and channel_class(args[self._channels]),
-            *[tensor.dtype for tensor in tensors],
+            *map(_dtype_of, tensors),
             *[address % 16 for address in addresses],
             *options.values(),
         )
         if known := self.compiled.get(key):
-            compiled, constants, stream_of = known
-            # Addresses save time, but Intel's exceed what some of its launchers take as a number.
-            pointers = tensors if tensors[0].is_xpu else addresses
-            # As Inductor launches: the three that are None serve only Triton's own profiler.
-            compiled.run(
-                *grid, 1, stream_of(device), compiled.function, compiled.packed_metadata,
-                None, None, None, *pointers, *args[self._tensors :], *constants,
-            )  # fmt: skip
+            _, run, stream_of, before, constants, takes_addresses = known
+            pointers, numbers = addresses if takes_addresses else tensors, args[self._tensors :]
+            run(*grid, 1, stream_of(device), *before, *pointers, *numbers, *constants)
             return
         options.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left out
         with building():
@@ -56,11 +73,7 @@ class Kernel:
             )
         if _takes_every_argument(compiled):
             constants = [options[name] for name in self._constants]
-            self.compiled[key] = (
-                compiled,
-                constants,
-                triton.runtime.driver.active.get_current_stream,
-            )
+            self.compiled[key] = _Launch.of(compiled, constants, tensors[0].is_xpu)
 
 
 @functools.cache

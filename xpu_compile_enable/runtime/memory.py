@@ -16,11 +16,9 @@ from .._core.patch import Unsupported
 
 def unfilled(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """torch.empty on the current device, without the NaN fill that determinism turns on."""
-    strides: tuple[int, ...] = (1,)
-    for size in shape[:0:-1]:
-        strides = (strides[0] * size, *strides)
-    if allocate := _fast_allocator(device.type):
-        return allocate(tuple(shape), strides, dtype)
+    if allocate := _fast_allocator(device):
+        shape = tuple(shape)
+        return allocate(shape, _strides(shape[1:]), dtype)
     return unfilled_anywhere(shape, dtype, device)
 
 
@@ -30,10 +28,15 @@ def unfilled_anywhere(shape: Sequence[int], dtype: torch.dtype, device: torch.de
     return torch.empty(0, dtype=dtype, device=device).set_(storage).view(shape)
 
 
+@functools.lru_cache(maxsize=256)
+def _strides(inner_sizes: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(math.prod(inner_sizes[dim:]) for dim in range(len(inner_sizes) + 1))
+
+
 @functools.cache
-def _fast_allocator(device_type: str) -> Callable[..., Tensor] | None:
+def _fast_allocator(device: torch.device) -> Callable[..., Tensor] | None:
     try:
-        allocate = torch_private.inductors_allocator(device_type)
-        return allocate if allocate((0,), (1,), torch.int32).device.type == device_type else None
+        allocate = torch_private.inductors_allocator(device.type)
+        return allocate if allocate((0,), (1,), torch.int32).device.type == device.type else None
     except (Unsupported, RuntimeError, TypeError):
         return None

@@ -51,45 +51,44 @@ class Primitive:
         """The first argument is a tensor, on the device of all the others."""
         if route == "triton":
             return self._forced(*args)
-        return self._take(self._choose(route, *args), *args)
+        choices.taken.add(choice := self._choose(route, args))
+        return self._launch(*args) if choice.route == "triton" else self.plain(*args)
 
     def only_with_triton(self, route: str, *args: Any) -> bool:
         """For callers that have something better than the plain form. False if it did not run."""
         if route == "triton":
             self._forced(*args)
-        elif (choice := self._choose(route, *args)).route == "triton":
-            self._take(choice, *args)
+        elif (choice := self._choose(route, args)).route == "triton":
+            choices.taken.add(choice)
+            self._launch(*args)
         else:
             return False
         return True
 
-    def _choose(self, route: str, *args: Any) -> Choice:
-        device = args[0].device
+    def _choose(self, route: str, args: tuple[Any, ...]) -> Choice:
         if route == "torch":
             return _ASKED_FOR["torch"]
-        if device.type == "cpu" or _interpreting():
+        if args[0].is_cpu or _interpreting():
             return _NO_GPU
-        key = (self.name, device, self.variant(*args))
+        key = (self.name, args[0].device, self.variant(*args))
         return choices.settled.get(key) or self._settle(key)
 
-    def _take(self, choice: Choice, *args: Any) -> Any:
-        choices.taken.add(choice)
-        return self._launch(*args) if choice.route == "triton" else self.plain(*args)
-
-    def _launch(self, first: Tensor, *args: Any) -> Any:
+    def _launch(self, *args: Any) -> Any:
+        first = args[0]
         index, backend = first.get_device(), torch.cuda if first.is_cuda else torch.xpu
         if first.is_cpu or backend.current_device() == index:
-            return self.triton(first, *args)
+            return self.triton(*args)
         with backend.device(index):  # Triton launches on the current device, wherever tensors are
-            return self.triton(first, *args)
+            return self.triton(*args)
 
     def _forced(self, first: Tensor, *args: Any) -> Any:
         if first.is_cpu and not _interpreting():
             raise RuntimeError(
                 f'route="triton" runs on the CPU only with TRITON_INTERPRET=1; {_ADVICE}'
             )
+        choices.taken.add(_ASKED_FOR["triton"])
         try:
-            return self._take(_ASKED_FOR["triton"], first, *args)
+            return self._launch(first, *args)
         except CannotBuild as error:
             message = f'route="triton" failed on {first.device}: {error}; {_ADVICE}'
             raise CannotBuild(message) from error.__cause__
