@@ -38,20 +38,20 @@ def backward(
 def _loss(scores: Tensor, targets: Tensor) -> Tensor:
     (steps, batch, _), labels = scores.shape, targets.shape[1]
     lengths = [steps - row % 3 for row in range(batch)], [labels - row % 4 for row in range(batch)]
-    return _in_float32(scores, targets, *lengths)
+    return F.ctc_loss(_log_probs(scores), targets, *lengths).to(scores.dtype)  # type: ignore[arg-type]
 
 
 def _loss_with_tensors(scores: Tensor, targets: Tensor) -> Tensor:
     """This overload is torch's choice only for tensor subclasses, as under torch.compile."""
     lengths = (targets.new_full([len(targets)], n) for n in (len(scores), targets.shape[1]))
-    log_probs = scores.to(torch.promote_types(scores.dtype, torch.float32)).log_softmax(2)
-    return torch.ops.aten._ctc_loss.Tensor(log_probs, targets, *lengths)[0].to(scores.dtype)
+    return torch.ops.aten._ctc_loss.Tensor(_log_probs(scores), targets, *lengths)[0].to(
+        scores.dtype
+    )
 
 
-def _in_float32(scores: Tensor, targets: Tensor, *lengths: list[int]) -> Tensor:
+def _log_probs(scores: Tensor) -> Tensor:
     """The stock forward takes no half precision."""
-    log_probs = scores.to(torch.promote_types(scores.dtype, torch.float32)).log_softmax(2)
-    return F.ctc_loss(log_probs, targets, *lengths).to(scores.dtype)  # type: ignore[arg-type]
+    return scores.to(torch.promote_types(scores.dtype, torch.float32)).log_softmax(2)
 
 
 def _inputs(steps: int, batch: int, classes: int, labels: int) -> Callable[[], tuple[Tensor, ...]]:

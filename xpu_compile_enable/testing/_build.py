@@ -10,7 +10,7 @@ from pathlib import Path
 
 import torch
 
-from ._facts import TORCH_RELEASE
+from .._core.versions import torch_minor
 
 _SOURCES = Path(__file__).parent / "native"
 _COMPILERS = ("c++", "g++", "clang++")
@@ -44,7 +44,7 @@ def build_library() -> Path:
 
 def _flags() -> list[str]:
     return [
-        "-std=c++20" if TORCH_RELEASE >= (2, 14) else "-std=c++17",
+        "-std=c++20" if torch_minor() >= (2, 14) else "-std=c++17",
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
         "-O0",  # Builds fastest, and the arithmetic is in torch's kernels anyway.
         "-shared",

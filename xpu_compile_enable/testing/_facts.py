@@ -7,14 +7,14 @@ import functools
 from dataclasses import dataclass
 
 import torch
-from packaging.version import Version
 
-TORCH_RELEASE = Version(torch.__version__).release[:2]
+from .._core.versions import minor_of, torch_minor
+
 NEVER = "999"
 
 
 def has_come(release: str) -> bool:
-    return Version(release).release <= TORCH_RELEASE
+    return minor_of(release) <= torch_minor()
 
 
 class When(enum.Enum):
@@ -93,7 +93,7 @@ class Fault(_Row):
 
     @property
     def is_current(self) -> bool:
-        return has_come(self.first) and Version(self.last).release >= TORCH_RELEASE
+        return has_come(self.first) and minor_of(self.last) >= torch_minor()
 
     def alert_for(self, name: str) -> str:
         has_out = "{_out}" in self.alert and any(map(_is_out, schema_of(name).arguments))
