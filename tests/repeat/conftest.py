@@ -1,5 +1,5 @@
-import inspect
 import json
+import linecache
 import signal
 import subprocess
 import sys
@@ -50,8 +50,10 @@ def marked_line():
     """The number of the line that ends in "# here", in the test that asks."""
 
     def marked_line():
-        lines, start = inspect.getsourcelines(sys._getframe(1))
-        return start + next(i for i, line in enumerate(lines) if line.endswith("# here\n"))
+        test = sys._getframe(1).f_code
+        lines = linecache.getlines(test.co_filename)[test.co_firstlineno - 1 :]
+        found = next(i for i, line in enumerate(lines) if line.endswith("# here\n"))
+        return test.co_firstlineno + found
 
     return marked_line
 
