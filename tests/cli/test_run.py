@@ -154,3 +154,23 @@ for _ in range(2):
     first, again, other = (command("run", "--seed", seed, "script.py").stdout for seed in "001")
     assert first == again
     assert len(set((first + other).split())) == 4 + 2
+
+
+def test_seed_gives_each_worker_a_stream_of_its_own(command, tmp_path):
+    (tmp_path / "script.py").write_text("""
+import multiprocessing, random
+
+def draw():
+    import numpy
+    print(random.random(), numpy.random.rand(), flush=True)
+
+if __name__ == "__main__":
+    for method in ("fork", "spawn", "forkserver") * 2:
+        worker = multiprocessing.get_context(method).Process(target=draw)
+        worker.start()
+        worker.join()
+    draw()
+""")
+    first, again = (command("run", "--seed", "0", "script.py").stdout for _ in range(2))
+    assert first == again
+    assert len(set(first.split())) == 2 * 7
