@@ -1,11 +1,15 @@
 """`testing.assert_repeatable`, and through it the words of the report."""
 
+import collections
+import dataclasses
 import itertools
 import threading
+import types
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 from xpu_compile_enable.testing import assert_repeatable
 
@@ -74,10 +78,42 @@ def test_a_gpu_kernel_says_that_determinism_was_off(gpu):
     assert "Call torch.use_deterministic_algorithms(True)" in report
 
 
-@pytest.mark.parametrize("wrap", [float, np.float32, lambda x: {"array": np.full(2000, x)}])
+@dataclasses.dataclass
+class Result:
+    loss: float
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        float,
+        np.float32,
+        Result,
+        lambda x: {"array": np.full(2000, x)},
+        lambda x: np.array([np.full(2, x), np.ones(3)], dtype=object),
+        lambda x: Image.new("L", (2, 2), x),
+        lambda x: types.SimpleNamespace(loss=x),
+        lambda x: collections.UserDict({x: 1}),
+        lambda x: {x, "text"},
+        lambda x: bytes([x]),
+    ],
+)
 def test_the_returned_value_is_compared(wrap):
-    clock = itertools.count()
+    clock, kept = itertools.count(), []
     assert "operator return" in report_of(lambda: (torch.ones(2), wrap(next(clock))))
+    assert_repeatable(lambda: kept.append(wrap(1)) or (torch.ones(2), kept[-1]))  # at a new address
+
+
+def test_a_module_is_copied_like_an_argument():
+    layer = torch.nn.BatchNorm1d(2)
+    assert_repeatable(layer, torch.rand(3, 2))
+    assert layer.num_batches_tracked == 0
+
+
+def test_autocasts_cache_is_no_difference():
+    layer = torch.nn.Linear(2, 2)
+    with torch.autocast("cpu"):
+        assert_repeatable(lambda values: layer(values), torch.ones(2))
 
 
 def test_a_function_without_torch_is_no_pass():

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import copy
+import dataclasses
 import inspect
 import tempfile
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, Callable
 
 import numpy as np
@@ -19,7 +22,7 @@ from .recorder import Recorder
 def complaint_about(function: Callable[..., Any], args: tuple[Any, ...]) -> str | None:
     """The report, unless the two calls agree."""
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        first, second = (_record(function, _copies(args), Path(folder)) for folder in (one, other))
+        first, second = (_record(*_copies(function, args), Path(folder)) for folder in (one, other))
         if all(run.processes["main"].operators == 1 for run in (first, second)):  # the return
             return "The function ran no operator of torch, so there is nothing to compare."
         comparison = compare(first, second)
@@ -28,17 +31,37 @@ def complaint_about(function: Callable[..., Any], args: tuple[Any, ...]) -> str 
 
 def _record(function: Callable[..., Any], args: tuple[Any, ...], folder: Path) -> record.Record:
     recorder = Recorder(record.events_file(folder, "main"))
+    torch.clear_autocast_cache()  # or the second call would skip the first one's casts
     with hooks.recording(recorder):
         result = function(*args)
-    values = [
-        leaf.tobytes().hex() if isinstance(leaf, (np.ndarray, np.generic)) else leaf
-        for leaf in _torch_private.leaves(result)
-    ]
-    recorder.add_values(events.RETURNED, values, _definition_of(function))
+    recorder.add_values(events.RETURNED, [_comparable(result)], _definition_of(function))
     return record.pack(folder, {"main": recorder.finish()}, options={})
 
 
-def _copies(args: tuple[Any, ...]) -> tuple[Any, ...]:
+def _comparable(value: Any) -> Any:
+    """As nested lists of tensors and plain values, which is what a record keeps."""
+    if isinstance(value, (torch.Tensor, str)):
+        return value
+    if isinstance(value, (bytes, bytearray)):
+        return value.hex()
+    if hasattr(value, "__array_interface__"):  # NumPy's arrays and numbers, and Pillow's images
+        array = np.asarray(value)
+        content = _comparable(array.tolist()) if array.dtype.hasobject else array.tobytes().hex()
+        return [array.shape, content]
+    if isinstance(value, Mapping):
+        return _comparable(list(value.items()))
+    if isinstance(value, Set):
+        return sorted(map(_comparable, value), key=repr)
+    if isinstance(value, Sequence):
+        return [*map(_comparable, value)]
+    if isinstance(value, SimpleNamespace):
+        return _comparable(vars(value))
+    if dataclasses.is_dataclass(value):
+        return [_comparable(getattr(value, f.name, None)) for f in dataclasses.fields(value)]
+    return value
+
+
+def _copies(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
     """So that both calls start alike, even if the function trains the model that it is given."""
     in_a_graph = {  # which deepcopy refuses
         id(leaf): leaf.detach().clone().requires_grad_()
@@ -46,7 +69,9 @@ def _copies(args: tuple[Any, ...]) -> tuple[Any, ...]:
         if isinstance(leaf, torch.Tensor) and not leaf.is_leaf
     }
     try:
-        return copy.deepcopy(args, in_a_graph)
+        if isinstance(function, torch.nn.Module):
+            return copy.deepcopy((function, args), in_a_graph)
+        return function, copy.deepcopy(args, in_a_graph)
     except Exception as error:
         raise TypeError(
             f"assert_repeatable gives each call its own copy of the arguments, but one cannot be "

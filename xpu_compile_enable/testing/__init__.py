@@ -33,8 +33,9 @@ def simulate_xpu() -> None:
 def assert_repeatable(function: _typing.Callable[..., object], *args: object) -> None:
     """Call ``function(*args)`` twice, and compare every operator's results, as ``check`` does.
 
-    Each call gets its own deep copy of the arguments. Nothing is seeded, and determinism stays as
-    it is: a function that draws random numbers has to seed them.
+    Each call gets its own deep copy of the arguments, and of ``function`` if that is a module.
+    Nothing is seeded, and determinism stays as it is: a function that draws random numbers has to
+    seed them.
 
     Raises:
         AssertionError: The calls differ, and the message says where and why; or they ran no
