@@ -6,6 +6,9 @@ import time
 from pathlib import Path
 
 import pytest
+import torch
+
+from xpu_compile_enable.repeat.record import Record
 
 TRAINING = """
     import os, sys, tempfile, torch
@@ -47,7 +50,7 @@ def test_it_finds_a_loaders_difference_and_leaves_nothing_behind(check):
     check.write(TRAINING)
     report = check("--json", "--seed", "0", "train.py", "3", "--steps", "x", status=1)
     difference = report["difference"]
-    assert (report["repeatable"], report["steps"]) == (False, 10)
+    assert [report[key] for key in ("repeatable", "steps", "stopped")] == [False, 10, True]
     assert [difference[key] for key in ("cause", "operator", "file", "line", "step", "module")] == [
         *("data", "aten::addmm", str(check.folder / "train.py")),
         *(check.line_of("backward"), 3, "Linear"),
@@ -64,7 +67,42 @@ def test_a_saved_run_is_compared_over_its_own_steps(check):
     check.write("# The lines have moved.\n" + (check.folder / "train.py").read_text())
     report = check("--seed", "0", "--against", "a b", "-m", "train", "3", status=0)
     assert report.startswith("REPEATABLE") and "3 optimizer steps" in report
+    for refused, message in [
+        (["--steps=all"], "a b ends after 3 optimizer steps"),
+        (["--steps=4"], "Save it again with `--steps 4`"),
+        (["--save", "./a b"], "which --against reads"),
+    ]:
+        check("--against", "a b", *refused, "train.py", status=2)
+        assert message in check.stderr
     assert len(list(check.folder.glob("*.pid"))) == 2
+
+
+def test_a_damaged_record_may_be_replaced_and_any_name_is_printed(check):
+    check.write("import torch; torch.ones(1)")
+    path = check.folder / "größe.record"
+    path.write_bytes(Path(__file__).with_name("version-1.record").read_bytes()[:100])
+    report = check("--save", path.name, "train.py", status=0, PYTHONIOENCODING="ascii")
+    assert "Saved one run to gr" in report
+    Record(path).read_through()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_training_in_a_further_process_is_no_pass(method, check):
+    check.write(f"""
+        import multiprocessing, os, torch
+
+        def train():
+            open(f"{{os.getpid()}}.pid", "w").close()
+            optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
+            while True:
+                optimizer.step()
+
+        if __name__ == "__main__":
+            torch.ones(1)
+            multiprocessing.get_context("{method}").Process(target=train).start()
+    """)
+    assert "trains in a further process" in check("--json", "train.py", status=2)["error"]
+    assert not survivors(check.folder)
 
 
 def test_simulate_lists_its_obstacles_even_if_the_script_stops_at_one(check):
@@ -109,10 +147,12 @@ def test_a_script_that_cannot_be_compared_is_no_pass(code, message, check):
         ("--against train.py train.py", "not a record"),
         ("--save no/folder train.py", "cannot save to no/folder"),
         ("--save train.py --seed 0 train.py", "would overwrite train.py"),
+        ("--save weights.pt train.py", "would overwrite weights.pt, which is no record"),
     ],
 )
 def test_bad_input_runs_nothing(arguments, message, check):
     check.write("open('ran', 'w')")
+    torch.save(torch.ones(1), check.folder / "weights.pt")  # a zip archive too
     assert check(*arguments.split(), status=2) == ""
     assert message in check.stderr and "Traceback" not in check.stderr
     assert not (check.folder / "ran").exists()

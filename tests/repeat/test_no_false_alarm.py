@@ -128,6 +128,16 @@ def test_it_passes_and_keeps_its_bits(run, device, deterministic, monkeypatch):
     torch.testing.assert_close(recorded, [plain, plain], rtol=0, atol=0)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
+@pytest.mark.parametrize("kind", ["module", "function"])
+def test_a_traced_convolution_stays_one(kind, record_of):
+    layer, traced = nn.Conv2d(3, 4, 3).requires_grad_(False), []
+    model = layer if kind == "module" else lambda images: layer(images)
+    example, images = torch.rand(2, 1, 3, 8, 8)
+    record_of(lambda: traced.append(torch.jit.trace(model, example)))
+    assert torch.equal(traced[0](images), layer(images))
+
+
 def test_uninitialised_memory_does_not_count(device, difference_of):
     def run(litter):
         def leave_litter():

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 
+import xpu_compile_enable as xce
 from xpu_compile_enable.repeat import report
 from xpu_compile_enable.repeat.compare import compare
 from xpu_compile_enable.repeat.record import BadRecord, Record
@@ -53,6 +54,15 @@ def test_other_versions_and_devices_are_named(edited):
     text = report.text(compare(Record(edited(change)), Record(SAMPLE)), report.AGAINST_SAVED)
     assert "saved: 9.9; now: 2." in text and "saved: Arc; now: Simulated XPU" in text
     assert "numpy" not in text
+
+
+def test_the_plugins_settings_are_named(record_of):
+    runs = []
+    for settings in ({"route": "auto"}, {"route": "torch", "skip": "pad"}):
+        with xce.enabled(**settings):
+            runs.append(record_of(sampled, "cpu"))
+    changed = report.as_json(compare(*runs), [])["changed"]
+    assert changed == {"route": ["auto", "torch"], "skipped patches": [None, "pad"]}
 
 
 @pytest.mark.parametrize(

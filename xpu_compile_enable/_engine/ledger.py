@@ -96,6 +96,11 @@ def status() -> list[Status]:
         return [_status_of(patch) for patch in PATCHES]
 
 
+def settings_in_force() -> Settings | None:
+    choice = _current()
+    return choice if isinstance(choice, Settings) else None
+
+
 def arm() -> None:
     """If determinism has been on, put in what waits for it. Call it when a device appears."""
     with _lock:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import io
 import json
 import os
 import shutil
@@ -56,6 +57,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace, script: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe's encoding may lack a path's letters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with _interruptible(), tempfile.TemporaryDirectory(prefix="xpu-check-") as scratch:
             return _check(options, script, Path(scratch))
@@ -70,16 +73,15 @@ def main(options: argparse.Namespace, script: list[str]) -> int:
 
 
 def _check(options: argparse.Namespace, script: list[str], scratch: Path) -> int:
-    if options.save:
-        _require_writable(options.save)
-    steps = options.steps or _DEFAULT_STEPS
     saved = Record(options.against) if options.against else None
     if saved:
         saved.read_through()
-        steps = options.steps or (saved.steps if saved.stopped else "all")
+    if options.save:
+        _require_writable(options.save, saved)
+    steps = _steps_against(saved, options.steps) if saved else options.steps or _DEFAULT_STEPS
 
     def record_run(title: str) -> Record:
-        limit = None if steps == "all" else steps
+        limit = None if steps == "all" else int(steps)
         return _record_run(title, options, script, limit, Path(tempfile.mkdtemp(dir=scratch)))
 
     wording = report.AGAINST_SAVED if saved else report.TWO_RUNS
@@ -91,11 +93,23 @@ def _check(options: argparse.Namespace, script: list[str], scratch: Path) -> int
     text = report.text(comparison, wording) if comparison else report.saved_text(last, options.save)
     if options.save:
         _save(last, options.save)
+        text += f"\n\nThis run was saved to {options.save}." if comparison else ""
 
     print(text, file=sys.stderr if options.json else sys.stdout)
     if options.json:
         print(json.dumps(report.as_json(comparison, last.processes.values(), wording), indent=2))
     return 1 if comparison and comparison.difference else 0
+
+
+def _steps_against(saved: Record, asked: int | str | None) -> int | str:
+    if not saved.stopped:
+        return asked or "all"
+    if asked == "all" or int(asked or 0) > saved.steps:
+        raise CannotStart(
+            f"{saved.path} ends after {saved.steps} optimizer steps, so later ones cannot be "
+            f"compared. Save it again with `--steps {asked}`."
+        )
+    return asked or saved.steps
 
 
 def _record_run(
@@ -105,6 +119,11 @@ def _record_run(
     environment = run.environment(options)
     with _progress_line(title, steps) as show_steps:
         outcome = processes.run([sys.executable, *script], environment, request, show_steps)
+    if outcome.trains_unrecorded:
+        raise CannotStart(
+            "the script trains in a further process, which `check` cannot follow. Check each "
+            "stage's own script, or start the ranks with `-m torch.distributed.run`."
+        )
     summaries = {name: each.summary for name, each in outcome.processes.items() if each.summary}
     recorded = {name: summary for name, summary in summaries.items() if summary.operators}
     # A launcher that had to be ended has no summary, and has lost nothing.
@@ -178,12 +197,18 @@ def _interruptible() -> Iterator[None]:
         yield
 
 
-def _require_writable(path: Path) -> None:
+def _require_writable(path: Path, baseline: Record | None) -> None:
     """Before the run, which may be long."""
     if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise CannotStart(f"cannot save to {path}: name a file in a folder that you can write to")
-    if path.is_file() and path.stat().st_size and path.suffix == ".py":
-        raise CannotStart(f"--save would overwrite {path}: give it the name of the record first")
+    if not (path.exists() and path.stat().st_size):
+        return
+    if not record.starts_like_one(path):
+        raise CannotStart(f"--save would overwrite {path}, which is no record: name another file")
+    if baseline and path.samefile(baseline.path):
+        raise CannotStart(
+            f"--save would overwrite {path}, which --against reads: name another file"
+        )
 
 
 def _save(run: Record, path: Path) -> None:

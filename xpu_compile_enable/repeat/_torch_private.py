@@ -114,6 +114,15 @@ def wrap_guard_building(wrapper: Callable[..., Any]) -> None:
         wrapt.wrap_function_wrapper(manager, "__init__", wrapper)
 
 
+def wrap_jit_tracing(wrapper: Callable[..., Any]) -> None:
+    """Wrap each way into TorchScript's tracer, as far as this torch has them."""
+    core = _find("torch", "_C")
+    for owner in (core, getattr(core, "ScriptModule", None)):
+        for name in dir(owner):
+            if name.startswith("_create_") and ("from_trace" in name or "by_tracing" in name):
+                wrapt.wrap_function_wrapper(owner, name, wrapper)
+
+
 def route_higher_order_operators(mode_class: Any) -> None:
     """Older versions raise for `torch.cond` and its kin, unless each has a rule for the mode."""
     if not hasattr(DispatchMode, "supports_higher_order_operators"):

@@ -9,6 +9,7 @@ import sys
 
 import torch
 
+from .._engine import ledger
 from . import _torch_private
 
 
@@ -32,6 +33,11 @@ def describe() -> dict[str, str]:
             found[name] = str(version)
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         found["xpu-compile-enable"] = importlib.metadata.version("xpu-compile-enable")
+    if settings := ledger.settings_in_force():
+        found["selected devices"] = ",".join(sorted(settings.devices))
+        found["route"] = settings.route
+        if settings.skip:
+            found["skipped patches"] = ",".join(sorted(settings.skip))
     for name, gpu in ("xpu", torch.xpu), ("cuda", torch.cuda):
         if gpu.is_initialized():
             found[f"{name} device"] = gpu.get_device_name()

@@ -107,6 +107,8 @@ def _watch_process() -> None:
     _torch_private.wrap_compiled_graphs(_around_graph, lambda: _notes.append(_UNSEEN_GRAPHS))
     _torch_private.route_higher_order_operators(_Mode)
     _torch_private.wrap_guard_building(_around_guards)
+    # Under a dispatch mode, the tracer misses convolutions, and keeps their results as constants.
+    _torch_private.wrap_jit_tracing(_unobserved)
     if torch_minor() < (2, 6):  # there it raises under any dispatch mode
         wrapt.wrap_function_wrapper(torch.Tensor, "as_subclass", _unobserved)
     # Ranks tell each other such things as the log folder's name, which is new in every run.

@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     failure: int  # the exit status, or 0 if the script got as far as it was asked to
     processes: dict[str, Progress]
     output: Path
+    trains_unrecorded: bool
 
 
 def run(
@@ -44,18 +45,21 @@ def run(
             stderr=subprocess.STDOUT,
             start_new_session=True,
         )
-    stopped = False
+    stopped, unrecorded_step = False, progress.unrecorded_step(folder)
     try:
-        while not stopped and not _ends_within(script, 0.1):
+        while not (stopped or unrecorded_step.exists() or _ends_within(script, 0.1)):
             processes = progress.read(folder)
             show_steps(max((each.steps for each in processes.values()), default=0))
             stopped = _was_stopped(processes)
-        _ends_within(script, _GRACE_AFTER_STOP)
+        trains_unrecorded = not stopped and unrecorded_step.exists()
+        if not trains_unrecorded:
+            _ends_within(script, _GRACE_AFTER_STOP)
     finally:
         _end(script, folder)
     processes = progress.read(folder)
     show_steps(max((each.steps for each in processes.values()), default=0))
-    return Outcome(0 if _was_stopped(processes) else script.returncode, processes, output)
+    failure = 0 if _was_stopped(processes) else script.returncode
+    return Outcome(failure, processes, output, trains_unrecorded)
 
 
 def _was_stopped(processes: dict[str, Progress]) -> bool:

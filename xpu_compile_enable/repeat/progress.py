@@ -43,6 +43,11 @@ def read(folder: Path) -> dict[str, Progress]:
     return found
 
 
+def unrecorded_step(folder: Path) -> Path:
+    """This file exists once a process that is not recorded has taken an optimizer step."""
+    return folder / "unrecorded-step"
+
+
 def all_have_finished(processes: dict[str, Progress]) -> bool:
     """Apart from a launcher, which takes no step and ends only after its ranks."""
     return all(

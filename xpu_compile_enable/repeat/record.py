@@ -60,6 +60,13 @@ def pack(folder: Path, summaries: Mapping[str, Summary], options: Mapping[str, s
     return Record(path)
 
 
+def starts_like_one(path: Path) -> bool:
+    """True for a damaged record too: a zip archive names its first member at byte 30."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return file.read(30 + len(_HEADER))[30:] == _HEADER.encode()
+    return False
+
+
 class Record:
     """An opened record. Its events stay on disk."""
 

@@ -86,11 +86,13 @@ def as_json(
     comparison: Comparison | None, summaries: Iterable[Summary], wording: Wording = TWO_RUNS
 ) -> dict[str, Any]:
     """Without a comparison, as when a run is only saved, there is no verdict."""
-    difference = comparison.difference if comparison else None
+    difference, summaries = comparison.difference if comparison else None, list(summaries)
     found: dict[str, Any] = {
         "repeatable": difference is None if comparison else None,
         "difference": None,
         "steps": comparison.steps if comparison else None,
+        "stopped": any(summary.stopped for summary in summaries),
+        "notes": list(dict.fromkeys(note for summary in summaries for note in summary.notes)),
         "changed": _changes(comparison) if comparison else {},
         "obstacles": [obstacle._asdict() for obstacle in _obstacles(summaries)],
     }
@@ -198,8 +200,8 @@ def _kernel_advice(event: Event, *, changed: bool) -> str:
         "is all that some helpers set, are not enough.",
         "warn_only": "Determinism was on with warn_only=True, which lets an operator vary. "
         "Leave warn_only out.",
-        "on": "Determinism was on, and this operator varies all the same. Replace it or run it on "
-        "the CPU, and report it to its authors.",
+        "on": "Determinism was on, and this operator varies all the same. Replace it, and report "
+        "it to its authors.",
     }.get(event.determinism, "")
     if event.operator == events.COMPILED:
         advice += " To find the operator within the graph, check with TORCHDYNAMO_DISABLE=1."
@@ -214,8 +216,8 @@ def _remarks(run: Record, difference: Difference | None) -> list[str]:
         remarks.append("The script was stopped there. `--steps all` checks it to its end.")
     if not run.steps and not difference:
         remarks.append(
-            "No optimizer step was seen. If the script trains in a process that it starts itself, "
-            "that part was not checked."
+            "No optimizer step was seen. What the script computes in further processes or threads "
+            "was not checked."
         )
     paragraphs = [_filled(str(remark)) for remark in dict.fromkeys(remarks)]
     if "--simulate" in run.options:

@@ -25,9 +25,19 @@ def record_this_process() -> None:
     name = "main" if is_main else f"rank {seeding.rank()}"
     try:
         record.events_file(Path(request.folder), name).touch(exist_ok=False)
-    except (FileExistsError, FileNotFoundError):
-        return
-    _Recording(request, name).start()
+    except FileExistsError:
+        _report_steps(Path(request.folder))
+    except FileNotFoundError:  # `check` has ended
+        pass
+    else:
+        _Recording(request, name).start()
+
+
+def _report_steps(folder: Path) -> None:
+    """A worker that trains would otherwise pass unseen."""
+    from torch.optim.optimizer import register_optimizer_step_post_hook
+
+    register_optimizer_step_post_hook(lambda *_: progress.unrecorded_step(folder).touch())
 
 
 class _Recording:
@@ -53,6 +63,8 @@ class _Recording:
         atexit.register(self._stack.close)
         atexit.register(self._finish)
         wrapt.wrap_function_wrapper(os, "_exit", self._finish_first)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=lambda: _report_steps(self._folder))
 
     def _after_step(self, steps: int) -> None:
         self._publish(steps=steps)
