@@ -20,7 +20,8 @@ def read_image(path, size):
         image = upright if (upright := ImageOps.exif_transpose(stored)).size == size else stored
         if image.size != size:
             raise ValueError(f"its width and height are {stored.size}, not {size}")
-        return (image.point(lambda v: v / 257) if "I" in image.mode else image).convert("RGB")
+        narrow = image.convert("I").point(lambda v: v / 257) if "I" in image.mode else image
+        return narrow.convert("RGB")
 
 
 def read_mask(shape, width, height):
@@ -82,13 +83,15 @@ def main():
     parser.add_argument("--pretrained", action="store_const", const="DEFAULT", help="from COCO")
     parser.add_argument("--steps", type=int, default=100, help="in all; each takes one image")
     parser.add_argument("--size", type=int, default=800, help="scale the short side to this")
-    parser.add_argument("--seed", type=int, default=0, help="a resumed run keeps its own")
+    parser.add_argument("--seed", type=int, default=0, help="of all that is random")
     parser.add_argument("--device", default=found, help=f"default: {found}")
     parser.add_argument("--output", type=Path, default="mask_rcnn.pt", help="default: %(default)s")
-    parser.add_argument("--resume", type=Path, help="go on from an earlier run's output")
+    parser.add_argument("--resume", type=Path, help="an output to go on from, with its settings")
     args = parser.parse_args()
-    if args.steps < 1 or args.size < 64 or args.seed < 0 or not args.output.parent.is_dir():
-        parser.error("needs --steps >= 1, --size >= 64, --seed >= 0 and --output in a real folder")
+    if args.steps < 1 or args.size < 64 or args.seed < 0:
+        parser.error("needs --steps >= 1, --size >= 64 and --seed >= 0")
+    if args.output.is_dir() or not args.output.parent.is_dir():
+        parser.error("--output must name a file in a folder that exists")
     file = args.annotations or args.folder / "annotations.json"
     try:
         examples, classes = read_coco(args.folder, json.loads(file.read_bytes()))
@@ -97,14 +100,16 @@ def main():
 
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # older torch needs it on CUDA
     torch.use_deterministic_algorithms(True)
-    torch.manual_seed(args.seed)
-    net = maskrcnn_resnet50_fpn(weights=args.pretrained, weights_backbone=None, min_size=args.size)
+    state = {"step": 0, "seed": args.seed, "size": args.size, "pretrained": args.pretrained}
+    if args.resume:
+        state.update(torch.load(args.resume, "cpu", weights_only=True))
+    torch.manual_seed(state["seed"])
+    weights, size = state["pretrained"], state["size"]
+    net = maskrcnn_resnet50_fpn(weights=weights, weights_backbone=None, min_size=size)
     net.roi_heads.box_predictor = faster_rcnn.FastRCNNPredictor(1024, classes)
     net.roi_heads.mask_predictor = mask_rcnn.MaskRCNNPredictor(256, 256, classes)
     optimizer = torch.optim.SGD(net.to(args.device).parameters(), lr=1e-3, momentum=0.9)
-    state = {"step": 0, "seed": args.seed}
     if args.resume:
-        state = torch.load(args.resume, "cpu", weights_only=True)
         net.load_state_dict(state["model"])
         optimizer.load_state_dict(state["optimizer"])
     count = sum(len(objects) for *_, objects in examples)

@@ -59,7 +59,7 @@ def test_a_loop_resumes_to_the_same_bits(device, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("validates", [False, True])
+@pytest.mark.parametrize("validates", [None, 1.0, 0.5])
 def test_lightning_resumes_to_the_same_bits(validates, xpu, tmp_path):
     lightning = pytest.importorskip("lightning")
     exec(FUNCTIONS + CALLBACK, page := {})
@@ -85,11 +85,12 @@ def test_lightning_resumes_to_the_same_bits(validates, xpu, tmp_path):
         seed_everything(seed)
         module = Module()
         every_epoch = lightning.pytorch.callbacks.ModelCheckpoint(
-            tmp_path, "{epoch}", save_top_k=-1
+            tmp_path, "{epoch}", save_top_k=-1, save_on_train_epoch_end=True
         )
         lightning.Trainer(
             strategy=lightning.pytorch.strategies.SingleDeviceStrategy("xpu:0", OnXPU()),
             max_epochs=3,
+            val_check_interval=validates,
             logger=False,
             enable_progress_bar=False,
             callbacks=[*callbacks, every_epoch],

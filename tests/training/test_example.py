@@ -72,11 +72,18 @@ def test_it_fails_on_stock_torch_and_resumes_to_the_same_bits(coco, run_example,
     xce.enable()
     whole = run_example("--steps=2", "--seed=3")
     start = run_example("--steps=1", "--seed=3", "--output=a.pt")
-    rest = run_example("--steps=2", "--resume=a.pt", "--device=xpu")
+    rest = run_example("--steps=2", "--resume=a.pt", "--device=xpu", "--size=99")
     assert whole[0] == "training on xpu: 2 images, 4 objects" and "nan" not in whole[2]
     assert start[:2] + rest[1:] == whole and start[-1] != whole[-1]
     saved = torch.load(tmp_path / "mask_rcnn.pt", weights_only=True)
     assert saved["model"]["roi_heads.box_predictor.cls_score.bias"].shape == (2,)
+
+
+@pytest.mark.parametrize("output", [".", "no/folder.pt"])
+def test_an_output_that_cannot_be_written_is_refused_before_training(output, run_example, capsys):
+    with pytest.raises(SystemExit):
+        run_example(f"--output={output}")
+    assert "--output must name a file" in capsys.readouterr().err
 
 
 def test_the_targets_are_the_coins(coco, batches_of, tmp_path):
@@ -106,9 +113,12 @@ def with_orientation(image, path, orientation):
         lambda image, path: with_orientation(image.rotate(90, expand=True), path, 6),
         lambda image, path: with_orientation(image, path, 6),  # labelled as it is stored
         lambda image, path: Image.fromarray(np.array(image, np.uint16) * 257).save(path),
+        lambda image, path: Image.fromarray((np.array(image, "u2") * 257).astype(">u2")).save(
+            path, "TIFF"
+        ),
         lambda image, path: image.convert("RGBA").save(path),
     ],
-    ids=["upside down", "on its side", "labelled on its side", "16 bits", "alpha"],
+    ids=["upside down", "on its side", "labelled on its side", "16 bits", "big-endian", "alpha"],
 )
 def test_an_image_is_read_as_it_was_labelled(save, coco, batches_of, tmp_path):
     expected = batches_of(coco)
