@@ -39,6 +39,18 @@ def test_matches_the_stock_kernel(
     ours.assert_matches_stock(loss, scores, targets.to(index_dtype))
 
 
+@pytest.mark.parametrize("shape", [(), (1, 1)])
+def test_tensor_lengths_of_any_shape(plain, shape):
+    """Under torch.func or a dispatch mode, the unbatched form hands its scalars on as they are."""
+
+    def loss(scores):
+        lengths = torch.full(shape, 7), torch.full(shape, 2)
+        targets = torch.tensor([[1, 2]], device=scores.device)
+        return torch.ops.aten._ctc_loss.Tensor(scores.log_softmax(2), targets, *lengths)[0]
+
+    plain.serving("_ctc_loss_backward.Tensor").assert_matches_stock(loss, leaf(noise(7, 1, 4)))
+
+
 def test_two_steps_and_one_label(ours_on_a_gpu):
     scores = torch.zeros(2, 1, 2, device=ours_on_a_gpu.device, requires_grad=True)
     with ours_on_a_gpu.running():

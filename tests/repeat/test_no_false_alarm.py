@@ -12,6 +12,7 @@ from torch import nn
 from torch.utils.checkpoint import checkpoint
 from torchvision import tv_tensors
 
+import xpu_compile_enable as xce
 from xpu_compile_enable.repeat import recorder
 from xpu_compile_enable.testing import assert_repeatable
 
@@ -87,6 +88,15 @@ def with_formulas_that_a_mode_changes(device):
     return [torch.autograd.grad(each, values, torch.randn_like(each)) for each in results]
 
 
+def with_ctc_lengths_on_the_cpu(device):
+    xce.enable(devices=device, route="torch")
+    torch.manual_seed(0)
+    scores = torch.randn(7, 2, 4, device=device, requires_grad=True)
+    targets, lengths = torch.tensor([[1, 2], [3, 3]], device=device), torch.tensor([[7, 6], [1, 2]])
+    loss = nn.CTCLoss()(scores.log_softmax(2), targets, *lengths)
+    return loss, torch.autograd.grad(loss, scores)
+
+
 def with_lazy_values(_):
     torch.manual_seed(0)
     values = torch.randn(3, 3, dtype=torch.complex64)
@@ -115,6 +125,7 @@ def with_a_subclass(device):
         on_two_devices,
         with_scratch_results,
         with_formulas_that_a_mode_changes,
+        with_ctc_lengths_on_the_cpu,
         with_lazy_values,
         with_sparse_gradients,
         with_a_subclass,

@@ -29,7 +29,8 @@ def backward(
     zero_infinity: bool,
 ) -> Tensor:
     frames, labels = (
-        x.tolist() if isinstance(x, Tensor) else x for x in (input_lengths, target_lengths)
+        x.flatten().tolist() if isinstance(x, Tensor) else x
+        for x in (input_lengths, target_lengths)
     )
     options = ctc.Options(frames, labels, blank, zero_infinity)
     return ctc.gradient(log_probs, targets, log_alpha, loss, grad, options, call.route)

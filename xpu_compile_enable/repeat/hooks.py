@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import os
 import sys
 import threading
@@ -109,6 +110,7 @@ def _watch_process() -> None:
     _torch_private.wrap_guard_building(_around_guards)
     # Under a dispatch mode, the tracer misses convolutions, and keeps their results as constants.
     _torch_private.wrap_jit_tracing(_unobserved)
+    wrapt.wrap_function_wrapper(torch.nn.functional, "ctc_loss", _with_lengths_as_lists)
     if torch_minor() < (2, 6):  # there it raises under any dispatch mode
         wrapt.wrap_function_wrapper(torch.Tensor, "as_subclass", _unobserved)
     # Ranks tell each other such things as the log folder's name, which is new in every run.
@@ -135,6 +137,19 @@ def _around_guards(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
 def _unobserved(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
     with _torch_private.no_dispatch_modes() if _modes else contextlib.nullcontext():
         return call(*args, **kwargs)
+
+
+@_untraced
+def _with_lengths_as_lists(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    """ctc_loss makes them so itself. Under a dispatch mode it does not, and refuses CPU tensors."""
+    if not _modes:
+        return call(*args, **kwargs)
+    given = inspect.signature(call).bind(*args, **kwargs).arguments
+    lengths = {name: given[name] for name in ("input_lengths", "target_lengths")}
+    are_tensors = all(torch.is_tensor(x) and not x.is_floating_point() for x in lengths.values())
+    if are_tensors and any(x.device != given["log_probs"].device for x in lengths.values()):
+        given.update({name: x.flatten().tolist() for name, x in lengths.items()})
+    return call(**given)
 
 
 def _stop_in_worker() -> None:
