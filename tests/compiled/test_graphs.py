@@ -130,6 +130,19 @@ def test_one_graph_serves_every_size():
     assert len(graphs.named(OURS)) == 3
 
 
+@pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear"])
+@pytest.mark.parametrize("batch", ["empty", "masked"])
+def test_a_batch_that_may_be_empty_is_resized(mode, batch):
+    if batch == "masked" and torch.__version__ < "2.9":
+        pytest.skip("stock cannot compile it")
+    keep = slice(0) if batch == "empty" else torch.tensor([True, False, True])
+    sample = Sample(mode, lambda x: F.interpolate(x[keep], (6, 8), mode=mode), of_shape(3, 2, 3, 4))
+    xce.enable(devices="cpu")
+    with determinism(), torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        _, results = trace([sample])
+    assert_match_stock([sample], results)
+
+
 def test_autocast_gives_the_types_that_it_gives_without_the_plugin():
     samples = [s._replace(function=torch.autocast("cpu")(s.function)) for s in (BILINEAR, NEAREST)]
     with determinism():

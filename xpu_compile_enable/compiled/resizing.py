@@ -47,6 +47,8 @@ def show_to_autograd(name: str, devices: Collection[str], undo: Undo) -> None:
         learns = input.requires_grad and torch.is_grad_enabled()
         if not (learns and input.device.type in devices):
             return False
+        if "nearest" in name and _may_be_empty(input):  # torch's rule for its shape then fails
+            return False
         return not any(map(_kernels_ignore, scales, input.shape[2:], sides))
 
     def with_sides(original: Function, input: Tensor, sides: Any, *rest: Any, **named: Any) -> Any:
@@ -64,6 +66,12 @@ def show_to_autograd(name: str, devices: Collection[str], undo: Undo) -> None:
     wrap(default, "Autograd", with_sides)
     wrap(by_factors, "Autograd", with_factors)
     wrap(by_factors, "CompositeImplicitAutograd", with_factors)
+
+
+def _may_be_empty(input: Tensor) -> bool:
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return not all(statically_known_true(size > 0) for size in input.shape)
 
 
 def _kernels_ignore(scale: float | None, before: int, after: int) -> bool:
