@@ -156,8 +156,8 @@ _watcher = Watcher(_after_import)
 
 
 def _apply_pending() -> None:
-    settings = _current()
-    if not isinstance(settings, Settings):
+    settings = settings_in_force()
+    if settings is None:
         return
     for patch in PATCHES:
         if patch.name not in _ledger:
@@ -175,8 +175,8 @@ def _apply_pending() -> None:
 
 def _arm_active() -> None:
     global _determinism
-    settings = _current()
-    if not isinstance(settings, Settings):
+    settings = settings_in_force()
+    if settings is None:
         return
     for patch in PATCHES:
         undo = _ledger[patch.name].undo if patch.name in _ledger else None

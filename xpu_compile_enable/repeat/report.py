@@ -5,7 +5,7 @@ from __future__ import annotations
 import linecache
 import os
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from . import events
@@ -83,16 +83,16 @@ def obstacles_text(summaries: Iterable[Summary]) -> str:
 
 
 def as_json(
-    comparison: Comparison | None, summaries: Iterable[Summary], wording: Wording = TWO_RUNS
+    comparison: Comparison | None, summaries: Collection[Summary], wording: Wording = TWO_RUNS
 ) -> dict[str, Any]:
     """Without a comparison, as when a run is only saved, there is no verdict."""
-    difference, summaries = comparison.difference if comparison else None, list(summaries)
+    difference = comparison.difference if comparison else None
     found: dict[str, Any] = {
         "repeatable": difference is None if comparison else None,
         "difference": None,
         "steps": comparison.steps if comparison else None,
         "stopped": any(summary.stopped for summary in summaries),
-        "notes": list(dict.fromkeys(note for summary in summaries for note in summary.notes)),
+        "notes": _notes(summaries),
         "changed": _changes(comparison) if comparison else {},
         "obstacles": [obstacle._asdict() for obstacle in _obstacles(summaries)],
     }
@@ -211,7 +211,7 @@ def _kernel_advice(event: Event, *, changed: bool) -> str:
 
 
 def _remarks(run: Record, difference: Difference | None) -> list[str]:
-    remarks = [note for summary in run.processes.values() for note in summary.notes]
+    remarks = _notes(run.processes.values())
     if run.stopped and not difference:
         remarks.append("The script was stopped there. `--steps all` checks it to its end.")
     if not run.steps and not difference:
@@ -219,7 +219,7 @@ def _remarks(run: Record, difference: Difference | None) -> list[str]:
             "No optimizer step was seen. What the script computes in further processes or threads "
             "was not checked."
         )
-    paragraphs = [_filled(str(remark)) for remark in dict.fromkeys(remarks)]
+    paragraphs = [_filled(str(remark)) for remark in remarks]
     if "--simulate" in run.options:
         paragraphs.append(obstacles_text(run.processes.values()) or _filled(_all_clear(run)))
     return paragraphs
@@ -245,6 +245,10 @@ def _circumstances(run: Record) -> dict[str, str]:
             if found.setdefault(key, value) != value:
                 found[f"{key} of {name}"] = value
     return found
+
+
+def _notes(summaries: Iterable[Summary]) -> list[str]:
+    return list(dict.fromkeys(note for summary in summaries for note in summary.notes))
 
 
 def _obstacles(summaries: Iterable[Summary]) -> list[Obstacle]:

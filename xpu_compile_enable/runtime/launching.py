@@ -24,15 +24,13 @@ class _Launch(NamedTuple):
     stream_of: Callable[[int], Any]
     before: tuple[Any, ...]  # the arguments between the stream and the kernel's own
     constants: list[Any]
-    takes_addresses: bool
 
     @classmethod
-    def of(cls, compiled: Any, constants: list[Any], on_xpu: bool) -> _Launch:
+    def of(cls, compiled: Any, constants: list[Any]) -> _Launch:
         # As Inductor launches: the three that are None serve only Triton's own profiler.
         run, before = compiled.run, (compiled.function, compiled.packed_metadata, None, None, None)
         stream_of = triton.runtime.driver.active.get_current_stream
-        # Addresses save time, but Intel's exceed what some of its launchers take as a number.
-        return cls(compiled, run, stream_of, before, constants, takes_addresses=not on_xpu)
+        return cls(compiled, run, stream_of, before, constants)
 
 
 class Kernel:
@@ -62,9 +60,10 @@ class Kernel:
             *options.values(),
         )
         if known := self.compiled.get(key):
-            _, run, stream_of, before, constants, takes_addresses = known
-            pointers, numbers = addresses if takes_addresses else tensors, args[self._tensors :]
-            run(*grid, 1, stream_of(device), *before, *pointers, *numbers, *constants)
+            _, run, stream_of, before, constants = known
+            # Addresses save time, but Intel's exceed what some of its launchers take as a number.
+            pointers = tensors if tensors[0].is_xpu else addresses
+            run(*grid, 1, stream_of(device), *before, *pointers, *args[self._tensors :], *constants)
             return
         options.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left out
         with building():
@@ -73,7 +72,7 @@ class Kernel:
             )
         if _takes_every_argument(compiled):
             constants = [options[name] for name in self._constants]
-            self.compiled[key] = _Launch.of(compiled, constants, tensors[0].is_xpu)
+            self.compiled[key] = _Launch.of(compiled, constants)
 
 
 @functools.cache
