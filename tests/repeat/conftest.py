@@ -3,7 +3,9 @@ import linecache
 import signal
 import subprocess
 import sys
+import tempfile
 import textwrap
+from pathlib import Path
 
 import pytest
 from support.user_environment import user_environment
@@ -61,9 +63,8 @@ def marked_line():
 class Checker:
     """Runs `xpu-compile-enable check` in a folder of its own, which holds train.py."""
 
-    def __init__(self, folder):
-        self.folder, self.scratch = folder, folder / "tmp"
-        self.scratch.mkdir()
+    def __init__(self, folder, scratch):
+        self.folder, self.scratch = folder, scratch
 
     def write(self, code):
         (self.folder / "train.py").write_text(textwrap.dedent(code))
@@ -93,4 +94,6 @@ class Checker:
 
 @pytest.fixture
 def check(tmp_path):
-    return Checker(tmp_path)
+    # Not within tmp_path: a loader's worker puts a socket there, whose path has a short limit.
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Checker(tmp_path, Path(scratch))
