@@ -13,6 +13,7 @@ os.environ["XPU_COMPILE_ENABLE"] = "0"
 import torch  # noqa: E402
 
 import xpu_compile_enable as xce  # noqa: E402
+from xpu_compile_enable.runtime import plans  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=25,
@@ -52,6 +53,8 @@ def pytest_configure(config):
 def _leave_no_trace():
     yield
     xce.disable()
+    plans.plans.clear()  # tests change the limits by which work is split
+    plans.calls.clear()
     if torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(False)
 

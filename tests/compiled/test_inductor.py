@@ -40,7 +40,7 @@ def assert_right_and_repeatable(pairs, device, channels_last):
     assert due <= served
     code = [line for source in sources for line in source.splitlines() if "#" not in line]
     assert [line for line in code if "_xpu_compile_enable.upsample_nearest2d_backward" in line]
-    assert not [line for line in code if "index_put" in line or "atomic_add" in line]
+    assert not [line for line in code if "index_put" in line or "atomic_add(" in line]
     assert_match_stock(samples, results)
 
 

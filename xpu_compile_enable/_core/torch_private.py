@@ -144,6 +144,22 @@ def excluding_dispatch_key(name: str) -> Callable[[], Any]:
     return functools.partial(_find("_C._ExcludeDispatchKeyGuard"), keyset_of(name))
 
 
+def below_autograd() -> Any:
+    """A context manager within which a dispatch mode sees operators before they are decomposed."""
+    return _find("_C._AutoDispatchBelowAutograd")()
+
+
+@contextlib.contextmanager
+def pushed(mode: Any) -> Iterator[None]:
+    """`with mode`, without the global flags at which torch.compile gives up and runs eagerly."""
+    _find("_C._push_on_torch_dispatch_stack")(mode)
+    try:
+        yield
+    finally:
+        if _find("_C._len_torch_dispatch_stack")():
+            _find("_C._pop_torch_dispatch_stack")(None)
+
+
 def shared_autograd_kernel(overload: Any) -> Function:
     """The autograd kernel for all devices, which one on a single device's key hides."""
     call, key = _find("_op_dk", overload), dispatch_key("Autograd")

@@ -19,6 +19,9 @@ from .._core.patch import Unsupported
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
 from ..ops.rows import Call, Family, Operator
+from ..runtime.planner import unplannable
+from ..runtime.plans import planned
+from ..runtime.tensors import overlaps
 from .overloads import Form, forms_of
 
 _ALL_DEVICES = "BackendSelect"  # the key just above each device's own
@@ -43,7 +46,7 @@ def take_over(
                     stocks.get((name, device)) or _below_all_devices(name, device)
                     for name in (form.name, row.name)
                 )
-                call = Call(settings.route, functional, form.in_place)
+                call = Call(settings.route, unplannable(functional), form.in_place)
                 kernels[device] = _kernel(family, row, form, device, call, stock)
             own_stocks = {device: stocks[form.name, device] for device in new}
             if all(own_stocks.values()) or not row.for_speed:
@@ -105,6 +108,12 @@ def _kernel(
     no_autocast = torch_private.excluding_dispatch_key(f"Autocast{device.upper()}")
     on_the_cpu = row.runs_on_the_cpu(device)
 
+    def serve(*inputs: Any) -> Any:
+        _require_one_device(row, form, inputs)
+        return family.function(row)(call, *inputs)
+
+    serve_by_plan = planned(serve, (form.name, row.function, family.name, call.route), device)
+
     def finish(results: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         served[row.name] += 1
         return form.deliver(results, args, kwargs) if form.writes else results
@@ -118,9 +127,9 @@ def _kernel(
             inputs = form.inputs(args, kwargs)
             if row.only_if and not row.only_if(dict(zip(form.names, inputs))):
                 return stock(*args, **kwargs)
-            _require_one_device(row, form, inputs)
+            aliased = form.in_place and overlaps(inputs[0], inputs[1:])  # a plan would not notice
             with no_autocast():
-                results = family.function(row)(call, *inputs)
+                results = (serve if aliased else serve_by_plan)(*inputs)
                 if results is NotImplemented:
                     if row.for_speed or device == "cpu":
                         return stock(*args, **kwargs)
@@ -159,8 +168,13 @@ def _register_above_autograd(
 ) -> None:
     """For a backward whose stock autograd kernel refuses a second derivative."""
     stock = torch_private.shared_autograd_kernel(torch_private.find_operator(row.name))
-    call, key = Call(settings.route, stock), f"Autograd{device.upper()}"
+    call, key = Call(settings.route, unplannable(stock)), f"Autograd{device.upper()}"
     own_key, ours_below = map(torch_private.dispatch_key, (key, _ALL_DEVICES))
+
+    def serve(*inputs: Any) -> Any:
+        return family.function(row)(call, *inputs)
+
+    serve_by_plan = planned(serve, (row.name, key, call.route), device)
 
     def kernel(keyset: Any, grad: Tensor, *args: Any) -> Any:
         if _deterministic():
@@ -168,7 +182,7 @@ def _register_above_autograd(
             # With no tracer or mode before our other kernel, going down to it only costs time.
             if recording or keyset.remove(own_key).highestPriorityTypeId() == ours_below:
                 served[row.name] += 1
-                return family.function(row)(call, grad, *args)
+                return (serve if torch.is_grad_enabled() else serve_by_plan)(grad, *args)
         return stock(grad, *args)
 
     torch_private.register_kernel(undo, row.name, key, kernel, with_keyset=True)

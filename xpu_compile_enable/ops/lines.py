@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..runtime.memory import unfilled_anywhere
+from ..runtime.tensors import overlaps
 
 OUT_OF_RANGE = "scatter: an index is out of bounds"
 
@@ -44,10 +45,8 @@ def expanded(index: Tensor, dim: int, source: Tensor) -> Tensor:
 
 def starting_point(input: Tensor, in_place: bool, *others: Tensor) -> Tensor:
     """A contiguous tensor with the input's values, which may be written."""
-    if in_place and input.is_contiguous():
-        memory = input.untyped_storage().data_ptr()
-        if all(other.untyped_storage().data_ptr() != memory for other in others):
-            return input
+    if in_place and input.is_contiguous() and not overlaps(input, others):
+        return input
     return unfilled_anywhere(input.shape, input.dtype, input.device).copy_(input)
 
 

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import importlib
 import operator
-from collections.abc import Iterator
 from types import ModuleType
 from typing import Any, Callable
 
@@ -43,9 +41,6 @@ BACKWARD_CALL = _find("torch.autograd.graph", "_engine_run_backward.__code__")
     if isinstance(constant, type(MODULE_CALL))
 )
 
-_push_mode = _find("torch", "_C._push_on_torch_dispatch_stack")
-_pop_mode = _find("torch", "_C._pop_torch_dispatch_stack")
-_mode_count = _find("torch", "_C._len_torch_dispatch_stack")
 _infra_mode = _find("torch", "_C._get_dispatch_mode")
 _FAKE = _find("torch", "_C._TorchDispatchModeKey.FAKE")
 _tracing_context = _find("torch._guards", "TracingContext.try_get")
@@ -53,17 +48,6 @@ _exclude_key = _find("torch", "_C._dispatch_tls_set_dispatch_key_excluded")
 _LAZY_VALUE_KEYS = [
     _find("torch", f"_C.DispatchKey.{name}") for name in ("Conjugate", "Negative", "ZeroTensor")
 ]
-
-
-@contextlib.contextmanager
-def pushed(mode: Any) -> Iterator[None]:
-    """`with mode`, without the global flags at which torch.compile gives up and runs eagerly."""
-    _push_mode(mode)
-    try:
-        yield
-    finally:
-        if _mode_count():
-            _pop_mode(None)
 
 
 def is_tracing() -> bool:

@@ -16,6 +16,7 @@ import torch
 import wrapt
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
+from .._core.torch_private import pushed
 from .._core.versions import torch_minor
 from . import _torch_private
 from .recorder import Recorder
@@ -46,7 +47,7 @@ def recording(recorder: Recorder) -> Iterator[None]:
         # Autograd's threads would run the operators of two devices in an order that varies.
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
         stack.enter_context(register_optimizer_step_post_hook(_untraced(mode.after_step)))
-        stack.enter_context(_torch_private.pushed(mode))
+        stack.enter_context(pushed(mode))
         _modes.append(mode)
         stack.callback(_modes.remove, mode)
         recorder.notes = _notes
@@ -130,7 +131,7 @@ def _around_graph(call: Any, graph: Any, args: Any, kwargs: Any) -> Any:
 
 def _around_guards(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
     """Guards made with the mode off would fail with it on, and each call would compile anew."""
-    with _torch_private.pushed(_Bystander()) if _modes else contextlib.nullcontext():
+    with pushed(_Bystander()) if _modes else contextlib.nullcontext():
         return call(*args, **kwargs)
 
 

@@ -11,6 +11,7 @@ import triton
 from torch import Tensor
 
 from .errors import building
+from .planner import give_up, this_thread
 from .tuning import INTEL_LANES, channel_class
 
 _dtype_of = operator.attrgetter("dtype")
@@ -32,6 +33,14 @@ class _Launch(NamedTuple):
         stream_of = triton.runtime.driver.active.get_current_stream
         return cls(compiled, run, stream_of, before, constants)
 
+    def start(
+        self, grid: tuple[int, int], device: int, numbers: tuple[Any, ...], *tensors: Tensor
+    ) -> None:
+        _, run, stream_of, before, constants = self
+        # Addresses save time, but Intel's exceed what some of its launchers take as a number.
+        pointers = tensors if tensors[0].is_xpu else map(Tensor.data_ptr, tensors)
+        run(*grid, 1, stream_of(device), *before, *pointers, *numbers, *constants)
+
 
 class Kernel:
     """`triton.jit` for a kernel whose parameters are tensors, then numbers, then constants.
@@ -51,20 +60,22 @@ class Kernel:
 
     def __call__(self, grid: tuple[int, int], *args: Any, **options: Any) -> None:
         tensors: tuple[Tensor, ...] = args[: self._tensors]
-        addresses, device = [*map(Tensor.data_ptr, tensors)], tensors[0].get_device()
+        numbers, device = args[self._tensors :], tensors[0].get_device()
         key = (
             device,
             self._channels and channel_class(args[self._channels]),
             *map(_dtype_of, tensors),
-            *[address % 16 for address in addresses],
+            *[tensor.data_ptr() % 16 for tensor in tensors],
             *options.values(),
         )
         if known := self.compiled.get(key):
-            _, run, stream_of, before, constants = known
-            # Addresses save time, but Intel's exceed what some of its launchers take as a number.
-            pointers = tensors if tensors[0].is_xpu else addresses
-            run(*grid, 1, stream_of(device), *before, *pointers, *args[self._tensors :], *constants)
+            this_thread.launches += 1
+            if planner := this_thread.planner:
+                planner.launch(functools.partial(known.start, grid, device, numbers), tensors)
+            else:
+                known.start(grid, device, numbers, *tensors)
             return
+        give_up()
         options.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left out
         with building():
             compiled = self.jit[grid](

@@ -12,18 +12,28 @@ from torch import Tensor
 
 from .._core import torch_private
 from .._core.patch import Unsupported
+from .planner import step
 
 
 def unfilled(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """torch.empty on the current device, without the NaN fill that determinism turns on."""
     if allocate := _fast_allocator(device):
         shape = tuple(shape)
-        return allocate(shape, _strides(shape[1:]), dtype)
-    return unfilled_anywhere(shape, dtype, device)
+        return step(allocate, shape, _strides(shape[1:]), dtype)
+    return step(_on_a_bare_storage, shape, dtype, device)
 
 
 def unfilled_anywhere(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """The same, a little slower, on a device that need not be the current one."""
+    if (
+        device.type in ("xpu", "cuda")
+        and getattr(torch, device.type).current_device() == device.index
+    ):
+        return unfilled(shape, dtype, device)
+    return step(_on_a_bare_storage, shape, dtype, device)
+
+
+def _on_a_bare_storage(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     storage = torch.UntypedStorage(math.prod(shape) * dtype.itemsize, device=device)
     return torch.empty(0, dtype=dtype, device=device).set_(storage).view(shape)
 

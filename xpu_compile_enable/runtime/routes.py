@@ -19,6 +19,7 @@ from .._core.versions import minor_of
 from . import choices, self_check
 from .choices import Choice
 from .errors import CannotBuild, building
+from .planner import give_up, step
 
 Function = Callable[..., Any]
 
@@ -51,15 +52,18 @@ class Primitive:
         """The first argument is a tensor, on the device of all the others."""
         if route == "triton":
             return self._forced(*args)
-        choices.taken.add(choice := self._choose(route, args))
-        return self._launch(*args) if choice.route == "triton" else self.plain(*args)
+        step(choices.taken.add, choice := self._choose(route, args))
+        if choice.route == "triton":
+            return self._launch(*args)
+        give_up()  # the plain forms look at values
+        return self.plain(*args)
 
     def only_with_triton(self, route: str, *args: Any) -> bool:
         """For callers that have something better than the plain form. False if it did not run."""
         if route == "triton":
             self._forced(*args)
         elif (choice := self._choose(route, args)).route == "triton":
-            choices.taken.add(choice)
+            step(choices.taken.add, choice)
             self._launch(*args)
         else:
             return False
@@ -78,6 +82,7 @@ class Primitive:
         index, backend = first.get_device(), torch.cuda if first.is_cuda else torch.xpu
         if first.is_cpu or backend.current_device() == index:
             return self.triton(*args)
+        give_up()
         with backend.device(index):  # Triton launches on the current device, wherever tensors are
             return self.triton(*args)
 
@@ -86,7 +91,7 @@ class Primitive:
             raise RuntimeError(
                 f'route="triton" runs on the CPU only with TRITON_INTERPRET=1; {_ADVICE}'
             )
-        choices.taken.add(_ASKED_FOR["triton"])
+        step(choices.taken.add, _ASKED_FOR["triton"])
         try:
             return self._launch(first, *args)
         except CannotBuild as error:
@@ -94,6 +99,7 @@ class Primitive:
             raise CannotBuild(message) from error.__cause__
 
     def _settle(self, key: Any) -> Choice:
+        give_up()
         _, device, variant = key
         try:
             if device.type == "xpu" and (fault := _known_fault_of_intels_triton(device)):

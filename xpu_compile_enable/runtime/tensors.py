@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch import Tensor
@@ -52,6 +52,12 @@ def laid_out(maps: Tensor, channels_last: bool) -> Tensor:
 def dense(maps: Tensor) -> tuple[Tensor, bool]:
     """[batch, channels, ...] without gaps, and whether its channels come last in memory."""
     return (maps, True) if is_channels_last(maps) else (maps.contiguous(), False)
+
+
+def overlaps(tensor: Tensor, others: Iterable[object]) -> bool:
+    """Whether any of the others is a tensor in the same allocation."""
+    memory = tensor.untyped_storage().data_ptr()
+    return any(isinstance(o, Tensor) and o.untyped_storage().data_ptr() == memory for o in others)
 
 
 def slices(length: int, step: int) -> Iterator[slice]:
