@@ -35,7 +35,7 @@ CASES = (
     "interpolate nearest", "pad reflect 2-D", "pad replicate 2-D", "adaptive_avg_pool2d",
     "adaptive_max_pool2d", "max_pool3d", "avg_pool3d", "cross_entropy", "gather of tokens",
     "gather of neighbours", "index_add into 100,000 rows", "roi_align box_head",
-    "grid_sample smooth", "grid_sample attention", "cumsum",
+    "grid_sample smooth", "grid_sample attention", "cumsum", "one negation",
 )  # fmt: skip
 SMALL_CASES = ("interpolate bilinear", "gather of neighbours")
 # The catalog has no large case of these, since their eager kernels are stock.
@@ -44,6 +44,7 @@ _ONLY_COMPILED = (
         "interpolate nearest", partial(F.interpolate, size=(200, 304)), of_shape(2, 256, 100, 152)
     ),
     Sample("cumsum", partial(torch.cumsum, dim=0), of_shape(1_000_003)),
+    Sample("one negation", torch.neg, of_shape(8)),  # what any compiled call costs
 )
 ROUNDS = 3
 LOSS_TOLERANCE = 0.01  # relative: rounding changes which boxes a detector samples

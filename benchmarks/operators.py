@@ -77,6 +77,8 @@ def measure(
     result = {mode: {"ms": statistics.median(r[mode] for r in rounds)} for mode in rounds[0]}
     for mode in ("stock", "ours"):
         set_mode(mode, device)
+        with torch.autograd.set_multithreading_enabled(False):
+            result[mode]["one_thread_ms"] = wall_ms(call, device)
         kernels = kernel_ms(call, device)
         result[mode].update(device_ms=sum(kernels.values()), mib=peak_mib(call, device))
         for kernel, ms in kernels.items() if details else ():

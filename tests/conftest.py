@@ -53,7 +53,7 @@ def pytest_configure(config):
 def _leave_no_trace():
     yield
     xce.disable()
-    plans.plans.clear()  # tests change the limits by which work is split
+    plans.written.clear()  # tests change the limits by which work is split
     plans.calls.clear()
     if torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(False)

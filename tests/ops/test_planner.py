@@ -7,7 +7,7 @@ import torch
 from support.comparing import noise
 
 from xpu_compile_enable.runtime.memory import unfilled
-from xpu_compile_enable.runtime.planner import Planner, step, unplannable
+from xpu_compile_enable.runtime.plans.planner import Planner, step, unplannable
 
 OUTSIDE = torch.ones(4, 6, dtype=torch.float64)
 
@@ -61,6 +61,36 @@ def test_a_view_that_nothing_reads_is_not_made():
 
     plan_of(lambda values: [step(view, values), values * 2][1], noise(5))(noise(5))
     assert views == [1]
+
+
+def test_views_are_right_for_an_input_at_another_offset():
+    def function(values):
+        return values.mT.view(torch.int64)[:2].bitwise_not(), values[1:, 2:].flatten()
+
+    values = noise(3, 4, 6, seed=1)[2]
+    actual = plan_of(function, noise(4, 6))(values)
+    torch.testing.assert_close(actual, function(values), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("view", "is_whole"),
+    [(lambda x: x.view(2, 3, 4).movedim(-1, 0), True), (lambda x: x[:3], False)],
+    ids=["all of it", "a part"],
+)
+def test_a_result_is_allocated_in_the_form_in_which_it_is_returned(view, is_whole):
+    def function(values):
+        return view(unfilled((4, 6), values.dtype, values.device).copy_(values))
+
+    result = plan_of(function, noise(4, 6))(values := noise(4, 6, seed=1))
+    torch.testing.assert_close(result, view(values), rtol=0, atol=0, check_stride=True)
+    assert result._is_view() != is_whole
+
+
+def test_only_a_plan_whose_operators_make_values_needs_a_guard_against_autocast():
+    for function, computes in [(lambda x: x.mT @ x, True), (lambda x: x[1:].zero_(), False)]:
+        planner = Planner([noise(4, 6)])
+        planner.watch(function)
+        assert planner.computes == computes
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ upstream's, and only real tensors arrive here.
 from __future__ import annotations
 
 import collections
+import contextlib
 import functools
 from collections.abc import Collection
 from typing import Any
@@ -19,8 +20,7 @@ from .._core.patch import Unsupported
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
 from ..ops.rows import Call, Family, Operator
-from ..runtime.planner import unplannable
-from ..runtime.plans import planned
+from ..runtime.plans import planned, step, unplannable
 from ..runtime.tensors import overlaps
 from .overloads import Form, forms_of
 
@@ -106,37 +106,43 @@ def _kernel(
 ) -> Function:
     no_torch_function = torch_private.torch_function_guard()
     no_autocast = torch_private.excluding_dispatch_key(f"Autocast{device.upper()}")
-    on_the_cpu = row.runs_on_the_cpu(device)
-
-    def serve(*inputs: Any) -> Any:
-        _require_one_device(row, form, inputs)
-        return family.function(row)(call, *inputs)
-
-    serve_by_plan = planned(serve, (form.name, row.function, family.name, call.route), device)
+    on_the_cpu, hand_on = row.runs_on_the_cpu(device), unplannable(stock)
 
     def finish(results: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        served[row.name] += 1
+        step(_count, row.name)
         return form.deliver(results, args, kwargs) if form.writes else results
+
+    def serve(*args: Any, **kwargs: Any) -> Any:
+        if on_the_cpu:
+            return finish(_on_the_cpu(form, args, kwargs), args, kwargs)
+        inputs = form.inputs(args, kwargs)
+        if row.only_if and not row.only_if(dict(zip(form.names, inputs))):
+            return hand_on(*args, **kwargs)
+        _require_one_device(row, form, inputs)
+        with no_autocast():
+            results = family.function(row)(call, *inputs)
+            if results is NotImplemented:
+                if row.for_speed or device == "cpu":
+                    return hand_on(*args, **kwargs)
+                results = _on_the_cpu(form, args, kwargs)
+            return finish(results, args, kwargs)
+
+    name = f"{family.name} {form.name} {device} {call.route}"
+    by_plan = serve if on_the_cpu else planned(serve, name, device, no_autocast)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with no_torch_function():
             if not _deterministic():
                 return stock(*args, **kwargs)
-            if on_the_cpu:
-                return finish(_on_the_cpu(form, args, kwargs), args, kwargs)
-            inputs = form.inputs(args, kwargs)
-            if row.only_if and not row.only_if(dict(zip(form.names, inputs))):
-                return stock(*args, **kwargs)
-            aliased = form.in_place and overlaps(inputs[0], inputs[1:])  # a plan would not notice
-            with no_autocast():
-                results = (serve if aliased else serve_by_plan)(*inputs)
-                if results is NotImplemented:
-                    if row.for_speed or device == "cpu":
-                        return stock(*args, **kwargs)
-                    results = _on_the_cpu(form, args, kwargs)
-                return finish(results, args, kwargs)
+            if kwargs or (form.in_place and overlaps(args[0], args[1:])):  # plans tell no such case
+                return serve(*args, **kwargs)
+            return by_plan(*args)
 
     return kernel
+
+
+def _count(name: str) -> None:
+    served[name] += 1
 
 
 def _require_one_device(row: Operator, form: Form, inputs: tuple[Any, ...]) -> None:
@@ -174,7 +180,7 @@ def _register_above_autograd(
     def serve(*inputs: Any) -> Any:
         return family.function(row)(call, *inputs)
 
-    serve_by_plan = planned(serve, (row.name, key, call.route), device)
+    by_plan = planned(serve, f"{row.name} {key} {call.route}", device, contextlib.nullcontext)
 
     def kernel(keyset: Any, grad: Tensor, *args: Any) -> Any:
         if _deterministic():
@@ -182,7 +188,7 @@ def _register_above_autograd(
             # With no tracer or mode before our other kernel, going down to it only costs time.
             if recording or keyset.remove(own_key).highestPriorityTypeId() == ours_below:
                 served[row.name] += 1
-                return (serve if torch.is_grad_enabled() else serve_by_plan)(grad, *args)
+                return (serve if torch.is_grad_enabled() else by_plan)(grad, *args)
         return stock(grad, *args)
 
     torch_private.register_kernel(undo, row.name, key, kernel, with_keyset=True)

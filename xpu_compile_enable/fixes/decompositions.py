@@ -39,6 +39,8 @@ def skip_for_padding(module: ModuleType, settings: Settings, undo: Undo) -> None
 
 
 def _keeps_a_pixel(input: Any, padding: Any) -> bool:
+    if min(padding) >= 0:
+        return True
     sides = zip(reversed(input.shape), padding[::2], padding[1::2])
     return all(side + min(before, 0) + min(after, 0) > 0 for side, before, after in sides)
 

@@ -82,18 +82,17 @@ def backward(call: Call, *args: Any) -> tuple[Tensor, ...]:
     """Gradients for the input, weight, offset, mask and bias."""
     options, dtype = _Options(*args[6:]), working_dtype(args[0])
     grad, input, weight, offset, mask, _ = (tensor.to(dtype) for tensor in args[:6])
-    grad_input, grad_weight, grad_offset, grad_mask = (
-        tensor.new_zeros(tensor.shape) for tensor in (input, weight, offset, mask)
-    )
-    for part in slices(len(input) if grad.numel() else 0, _IMAGES_AT_ONCE):
-        part_mask = mask[part] if options.use_mask else None
-        grad_input[part], for_weight, grad_offset[part], for_mask = _backward_of_images(
-            grad[part], input[part], weight, offset[part], part_mask, options, call.route
-        )
-        grad_weight += for_weight
-        if for_mask is not None:
-            grad_mask[part] = for_mask
-    gradients = (grad_input, grad_weight, grad_offset, grad_mask, grad.sum((0, 2, 3)))
+    if grad.numel() and len(input) <= _IMAGES_AT_ONCE:
+        gradients = _backward_of_images(grad, input, weight, offset, mask, options, call.route)
+    else:
+        gradients = tuple(like.new_zeros(like.shape) for like in (input, weight, offset, mask))
+        grad_input, grad_weight, grad_offset, grad_mask = gradients
+        for part in slices(len(input) if grad.numel() else 0, _IMAGES_AT_ONCE):
+            grad_input[part], for_weight, grad_offset[part], grad_mask[part] = _backward_of_images(
+                grad[part], input[part], weight, offset[part], mask[part], options, call.route
+            )
+            grad_weight += for_weight
+    gradients = (*gradients, grad.sum((0, 2, 3)))
     return tuple(gradient.to(like.dtype) for gradient, like in zip(gradients, args[1:6]))
 
 
@@ -102,14 +101,14 @@ def _backward_of_images(
     input: Tensor,
     weight: Tensor,
     offset: Tensor,
-    mask: Tensor | None,
+    mask: Tensor,
     options: _Options,
     route: str,
-) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+) -> tuple[Tensor, ...]:
     images, outputs = len(input), grad.shape[2:].numel()
     maps, grid = _maps_and_grid(input, offset, weight, options)
     samples = sampling.sample(maps, grid, _SAMPLER, route)
-    scales = None if mask is None else mask.reshape(len(maps), 1, -1)
+    scales = mask.reshape(len(maps), 1, -1) if options.use_mask else None
 
     grad = grad.reshape(images, options.groups, -1, outputs)
     columns = (samples if scales is None else samples * scales).reshape(
@@ -120,15 +119,16 @@ def _backward_of_images(
 
     matrices = weight.reshape(options.groups, grad.shape[2], -1)
     grad_samples = (matrices.mT @ grad).reshape(samples.shape)
-    grad_mask = None
-    if mask is not None and scales is not None:
+    if scales is None:
+        grad_mask = mask.new_zeros(mask.shape)
+    else:
         grad_mask = samples.mul_(grad_samples).sum(1).view(mask.shape)
         grad_samples *= scales
     del samples
 
     grad_grid = sampling.grid_gradient(grad_samples, grid, _SAMPLER, maps, route)
     grad_maps = sampling.input_gradient(grad_samples, grid, _SAMPLER, maps.shape[2:], route)
-    grad_offset = grad_grid.view(-1, outputs, 2).flip(2).mT.reshape(offset.shape)
+    grad_offset = grad_grid.view(-1, outputs, 2).mT.flip(1).contiguous().view(offset.shape)
     return grad_maps.view(input.shape), grad_weight, grad_offset, grad_mask
 
 
@@ -140,8 +140,9 @@ def _maps_and_grid(
     (rows, columns), (height, width) = weight.shape[2:], offset.shape[2:]
 
     def regular(cells: int, dilation: int, outputs: int, stride: int, padding: int) -> Tensor:
-        origins = torch.arange(-padding, outputs * stride - padding, stride, device=offset.device)
-        return torch.arange(0, cells * dilation, dilation, device=offset.device)[:, None] + origins
+        reach = (cells - 1) * dilation + (outputs - 1) * stride + 1
+        places = torch.arange(-padding, reach - padding, device=offset.device)
+        return places.as_strided((cells, outputs), (dilation, stride))
 
     dy, dx = _finite(offset).reshape(-1, rows, columns, 2, height, width).unbind(3)
     ys = regular(rows, options.dilation_y, height, options.stride_y, options.padding_y)

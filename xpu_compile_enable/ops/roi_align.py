@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from functools import partial
 from typing import Any
 
@@ -115,6 +116,14 @@ def _head(name: str, inputs: Any, bins: int = 7, ratio: int = 2) -> Sample:
     return Sample(f"roi_align {name}", call, inputs)
 
 
+_new_counts = (512 + turn * 211 % 513 for turn in itertools.count())
+
+
+def _a_new_count(maps: Tensor, rois: Tensor) -> Tensor:
+    """As in a detector, which deals its boxes out among the levels."""
+    return roi_align(maps, rois[: next(_new_counts)], 7, sampling_ratio=2).sum()
+
+
 SAMPLES = (
     Sample("roi_align", partial(roi_align, output_size=4, sampling_ratio=2), SMALL_MAPS_AND_BOXES),
     Sample("roi_align channels_last", _channels_last, SMALL_MAPS_AND_BOXES),
@@ -128,6 +137,7 @@ BENCHMARKS = (
     _head("d2_c4", maps_and_boxes((1024, 50, 76), 1024, (2, 37.5)), bins=14, ratio=0),
     _head("p4", maps_and_boxes(_P4, 128, (14, 28))),
     _head("16 boxes", maps_and_boxes(_P4, 16, (14, 28))),
+    Sample("roi_align, a new count each call", _a_new_count, maps_and_boxes(_P2, 1024, (4, 28))),
     _head("box_head, 10× the boxes", maps_and_boxes(_P2, 10240, (4, 28))),
     _head("box_head, on one spot", maps_and_boxes(_P2, 1024, (4, 28), spot=25)),
 )

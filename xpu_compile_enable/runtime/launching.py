@@ -11,7 +11,7 @@ import triton
 from torch import Tensor
 
 from .errors import building
-from .planner import give_up, this_thread
+from .plans import give_up, this_thread
 from .tuning import INTEL_LANES, channel_class
 
 _dtype_of = operator.attrgetter("dtype")

@@ -19,7 +19,7 @@ from .._core.versions import minor_of
 from . import choices, self_check
 from .choices import Choice
 from .errors import CannotBuild, building
-from .planner import give_up, step
+from .plans import give_up, step
 
 Function = Callable[..., Any]
 

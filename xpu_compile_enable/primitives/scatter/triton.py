@@ -27,21 +27,24 @@ _WINNERS_AT_ONCE = 2**25  # slots, of four bytes each
 # What a launch does with each term. The last three settle slots that got different values.
 _ADD, _KEY, _PEAK, _SUM, _STORE, _COMPARE, _CLAIM, _STORE_LAST = map(tl.constexpr, range(8))
 
+# The flag of a call. An index that is out of range makes it zero.
+_IN_ORDER, _CONTESTED = tl.constexpr(1), tl.constexpr(2)
+
 Part = tuple[slice, slice, slice]  # of the result
 
 
 def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> Tensor:
     (outer, slots, inner), terms, way = result.shape, index.shape[1], way_to_add(result, index)
-    flags = _flags(result.device)
+    flag = _new_flag(result.device)
     if way == Way.ALONE:
         for part in _parts(result, *_lines_at_once(result, MAX_TERMS), slots):
-            _launch(_ADD, part, result, index, source, flags)
+            _launch(_ADD, part, result, index, source, flag)
     elif way == Way.SHORT_LISTS:
-        triton_short_lists.add_rows(result, index, source, flags)
+        triton_short_lists.add_rows(result, index, source, flag)
     elif way == Way.SORTED:
         keys = unfilled((outer * terms, 1), torch.int32, result.device)
         every_row = slice(0, outer), slice(0, slots), slice(0, 1)
-        _launch(_KEY, every_row, result, index, source, flags, keys)
+        _launch(_KEY, every_row, result, index, source, flag, keys)
         add_rows(result.view(-1, inner), source.contiguous(), keys)
     else:
         window = min(slots, fixed_point.MAX_WINDOW)
@@ -53,37 +56,36 @@ def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> T
         for part in _parts(result, outer_at_once, inner_at_once, window):
             scratch = sums.start()
             for step in (_PEAK, _SUM):
-                _launch(step, part, result, index, source, flags, *scratch, shift=sums.shift)
+                _launch(step, part, result, index, source, flag, *scratch, shift=sums.shift)
             a, b, c = (run.stop - run.start for run in part)
             start = (part[0].start * slots + part[1].start) * inner + part[2].start
             sums.finish(result, start, a * b * c, (b, c, slots, inner))
-    return _checked(result, flags, complaint)
+    return _checked(result, flag, complaint)
 
 
 def assign(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> Tensor:
     """Stores every term, and only if two differ for one slot, finds each slot's last."""
-    slots, terms, flags = result.shape[1], index.shape[1], _flags(result.device)
+    slots, terms, flag = result.shape[1], index.shape[1], _new_flag(result.device)
     if terms == 1:
         for part in _parts(result, *_lines_at_once(result, MAX_TERMS), slots):
-            _launch(_STORE, part, result, index, source, flags)
-        return _checked(result, flags, complaint)
+            _launch(_STORE, part, result, index, source, flag)
+        return _checked(result, flag, complaint)
     window = min(slots, _WINNERS_AT_ONCE)
     lines = _lines_at_once(result, min(MAX_TERMS // terms, _WINNERS_AT_ONCE // window))
     winners = unfilled((lines[0] * window * lines[1],), torch.int32, result.device)
     for part in _parts(result, *lines, window):
         for step in (_STORE, _COMPARE, _CLAIM, _STORE_LAST):
-            _launch(step, part, result, index, source, flags, winners)
-    return _checked(result, flags, complaint)
+            _launch(step, part, result, index, source, flag, winners)
+    return _checked(result, flag, complaint)
 
 
-def _flags(device: torch.device) -> Tensor:
-    """Whether every index is in range, and whether no slot got two different values."""
-    return unfilled((2,), torch.int32, device).fill_(1)
+def _new_flag(device: torch.device) -> Tensor:
+    return unfilled((1,), torch.int32, device).fill_(_IN_ORDER.value)
 
 
-def _checked(result: Tensor, flags: Tensor, complaint: str) -> Tensor:
+def _checked(result: Tensor, flag: Tensor, complaint: str) -> Tensor:
     if complaint:
-        assert_on_device(flags[0], complaint)
+        assert_on_device(flag, complaint)
     return result
 
 
@@ -102,7 +104,7 @@ def _launch(
     result: Tensor,
     index: Tensor,
     source: Tensor,
-    flags: Tensor,
+    flag: Tensor,
     marks: Tensor | None = None,
     totals: Tensor | None = None,
     shift: int = 0,
@@ -111,8 +113,8 @@ def _launch(
     count = (outer.stop - outer.start) * terms * (inner.stop - inner.start)
     _visit_terms(
         (blocks(count, tuning["BLOCK"]), 1),
-        result, index, source, flags, flags if marks is None else marks,
-        flags if totals is None else totals, shift, count, terms, outer.start, slots.start,
+        result, index, source, flag, flag if marks is None else marks,
+        flag if totals is None else totals, shift, count, terms, outer.start, slots.start,
         slots.stop - slots.start, inner.start, inner.stop - inner.start, *result.shape[1:],
         *index.stride(), *source.stride(),
         STEP=step.value, **tuning,
@@ -124,7 +126,7 @@ def _visit_terms(
     result: tl.tensor,
     index: tl.tensor,
     source: tl.tensor,
-    flags: tl.tensor,
+    flag: tl.tensor,
     marks: tl.tensor,
     totals: tl.tensor,
     shift: int,
@@ -148,7 +150,7 @@ def _visit_terms(
 ) -> None:
     """One step for the terms of one part. `marks` has sort keys, or its peaks or winners."""
     if STEP >= _CLAIM:  # noqa: SIM102 (this one is decided as it compiles)
-        if tl.load(flags + 1) != 0:
+        if tl.load(flag) == _IN_ORDER:
             return
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     exists, row = own < count, own // own_inner
@@ -160,7 +162,7 @@ def _visit_terms(
     outer, lane = first_outer + a, first_inner + c
     slot = tl.load(index + outer * index_outer + term * index_term + lane * index_inner, exists, 0)
     in_range = (slot >= 0) & (slot < slots)
-    tl.store(flags + own * 0, 0, exists & ~in_range)
+    tl.store(flag + own * 0, 0, exists & ~in_range)
     live = exists & in_range & (slot >= first_slot) & (slot < first_slot + own_slots)
     value = tl.load(
         source + outer * source_outer + term * source_term + lane * source_inner, live, 0
@@ -180,7 +182,7 @@ def _visit_terms(
     elif STEP == _COMPARE:
         lost = live & (tl.load(target, live, 0) != value)
         tl.store(marks + mark, 0, lost)
-        tl.store(flags + 1 + own * 0, 0, lost)
+        tl.store(flag + own * 0, _CONTESTED, lost & (tl.load(flag) == _IN_ORDER))
     elif STEP == _CLAIM:  # other slots' marks hold anything, but all their terms are the same
         tl.atomic_max(marks + mark, term.to(tl.int32), live, sem="relaxed")
     else:

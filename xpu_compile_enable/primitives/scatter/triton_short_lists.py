@@ -15,12 +15,12 @@ _ROWS = Tuning(
 _NOTHING = tl.constexpr(2**30)
 
 
-def add_rows(result: Tensor, index: Tensor, source: Tensor, flags: Tensor) -> None:
+def add_rows(result: Tensor, index: Tensor, source: Tensor, flag: Tensor) -> None:
     outer, terms, inner = index.shape
     tuning = _ROWS.on(result.device, inner)
     _add_short_lists(
         (outer * terms, blocks(inner, tuning["CHANNELS"])),
-        result, index, source.contiguous(), flags, inner, terms, result.shape[1],
+        result, index, source.contiguous(), flag, inner, terms, result.shape[1],
         *index.stride()[:2], **tuning,
     )  # fmt: skip
 
@@ -30,7 +30,7 @@ def _add_short_lists(
     result: tl.tensor,
     index: tl.tensor,
     source: tl.tensor,
-    flags: tl.tensor,
+    flag: tl.tensor,
     channels: int,
     terms: int,
     slots: tl.int64,
@@ -44,7 +44,7 @@ def _add_short_lists(
     index += line * index_outer
     slot = tl.load(index + term * index_term)
     in_range = (slot >= 0) & (slot < slots)
-    tl.store(flags, 0, ~in_range)
+    tl.store(flag, 0, ~in_range)
     earlier = tl.zeros([TERMS], tl.int32)
     for start in range(0, term, TERMS):
         other = start + tl.arange(0, TERMS)

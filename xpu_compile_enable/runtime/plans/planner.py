@@ -1,0 +1,172 @@
+"""Watches one call of an operator, and lists what it asks of the device.
+
+It sees torch's operators as a dispatch mode does. Allocations and launches report themselves.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import Any, Callable, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
+
+from ..._core import torch_private
+from .source import Layout, Step, Variable, View, as_function
+
+Result = TypeVar("Result")
+
+_CONSTANTS = (
+    int, float, complex, str, type(None),
+    torch.dtype, torch.device, torch.layout, torch.memory_format,
+)  # fmt: skip
+# After one of these, the shapes of the arguments no longer tell the shapes of the later steps.
+_UNFORESEEABLE = {torch.Tag.dynamic_output_shape, torch.Tag.inplace_view}
+
+
+class _ThisThread(threading.local):
+    planner: Planner | None = None
+    launches = 0  # of kernels that are compiled already
+    refusals = 0  # calls of `give_up`
+
+
+this_thread = _ThisThread()
+
+
+def step(function: Callable[..., Result], *args: Any) -> Result:
+    """Call it, and have any plan that is being written call it too."""
+    planner = this_thread.planner
+    return planner.step(function, *args) if planner else function(*args)
+
+
+def allocate(allocator: Callable[..., Tensor], *layout: Any) -> Tensor:
+    """As `step`, for a function that takes a shape, strides and a dtype."""
+    planner = this_thread.planner
+    return planner.allocate(allocator, *layout) if planner else allocator(*layout)
+
+
+def give_up() -> None:
+    """The call that is running does something that a plan could not repeat."""
+    this_thread.refusals += 1
+    if this_thread.planner:
+        this_thread.planner.failed = True
+
+
+def unplannable(function: Callable[..., Result]) -> Callable[..., Result]:
+    """For a kernel that is called past the dispatcher, where a planner would not see it."""
+
+    def call(*args: Any, **kwargs: Any) -> Result:
+        give_up()
+        return function(*args, **kwargs)
+
+    return call
+
+
+class Planner:
+    def __init__(self, inputs: Sequence[Any]) -> None:
+        self._inputs, self._device = inputs, inputs[0].device
+        self._views = WeakIdKeyDictionary()  # by tensor; weak, so that scratch is freed as usual
+        self._steps: list[Step] = []
+        self.failed = False
+        self.computes = False  # an operator of torch's makes new values
+        for place, value in enumerate(inputs):
+            if isinstance(value, Tensor):
+                self.failed |= value in self._views or value.device != self._device
+                self._hold(value, f"input_{place}")
+
+    def watch(self, function: Callable[..., Any]) -> tuple[Any, Callable[..., Any] | None]:
+        """The call's results, and its plan if it can have one."""
+        outer, this_thread.planner = this_thread.planner, self
+        try:
+            with torch_private.below_autograd(), torch_private.pushed(self):
+                # It stays unknown if the caller has switched dispatch modes off.
+                self._described(torch.ops.aten.alias(self._inputs[0]))
+                results = function(*self._inputs)
+        finally:
+            this_thread.planner = outer
+        returned = self._described(results)
+        plan = None if self.failed else as_function(len(self._inputs), self._steps, returned)
+        return results, plan
+
+    def __torch_dispatch__(self, operator: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if this_thread.planner is not self:  # within a step
+            return operator(*args, **kwargs or {})
+        self.failed |= not _UNFORESEEABLE.isdisjoint(operator.tags)
+        return self.step(operator, *args, **kwargs or {})
+
+    def allocate(self, allocator: Callable[..., Tensor], *layout: Any) -> Tensor:
+        tensor = self._unwatched(allocator, *layout)
+        variable = self._hold(tensor, f"made_{len(self._steps)}")
+        variable.is_allocated = True
+        self._steps.append(Step(allocator, (), {}, variable))
+        return tensor
+
+    def launch(self, start: Callable[..., None], tensors: Sequence[Tensor]) -> None:
+        """A kernel takes only addresses, so a variable can stand for any view of it."""
+        self._unwatched(start, *tensors)
+        views = self._described(tensors)
+        if not self.failed:
+            self._steps.append(Step(start, [view.variable for view in views], {}))
+
+    def step(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+        named = {name: self._described(value) for name, value in kwargs.items()}
+        step = Step(function, [self._described(value) for value in args], named)
+        results = self._unwatched(function, *args, **kwargs)
+        if not self.failed:
+            self._note(step, args[0] if args else None, results)
+        return results
+
+    def _unwatched(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
+        this_thread.planner = None
+        try:
+            return function(*args, **kwargs)
+        finally:
+            this_thread.planner = self
+
+    def _note(self, step: Step, first: Any, results: Any) -> None:
+        several = isinstance(results, (tuple, list))
+        parts = results if several else [] if results is None else [results]
+        if not all(isinstance(part, Tensor) and part.device == self._device for part in parts):
+            self.failed = True  # the host has read a value
+        elif all(part in self._views for part in parts):
+            if not getattr(step.function, "is_view", False):  # a `to` that changes nothing is one
+                self._steps.append(step)
+        elif not several and _starts_where(results, first):
+            self._views[results] = View(step.args[0].variable, Layout.of(results))
+        else:
+            made = [
+                self._hold(part, f"made_{len(self._steps)}_{i}") for i, part in enumerate(parts)
+            ]
+            only_views = all(_shares_memory(part, first) for part in parts)
+            self._steps.append(
+                step._replace(makes=made if several else made[0], only_views=only_views)
+            )
+            self.computes |= not only_views
+
+    def _hold(self, tensor: Tensor, name: str) -> Variable:
+        variable = Variable(name, Layout.of(tensor))
+        self._views[tensor] = View(variable, variable.layout)
+        return variable
+
+    def _described(self, value: Any) -> Any:
+        """With a View in place of each tensor."""
+        if isinstance(value, Tensor):
+            self.failed |= value not in self._views
+            return self._views.get(value)
+        if isinstance(value, (tuple, list)):
+            return tuple(map(self._described, value))
+        self.failed |= not isinstance(value, _CONSTANTS)
+        return value
+
+
+def _shares_memory(tensor: Tensor, other: Any) -> bool:
+    return isinstance(other, Tensor) and tensor.untyped_storage() is other.untyped_storage()
+
+
+def _starts_where(tensor: Tensor, other: Any) -> bool:
+    """Complex views are left out, as they may also conjugate."""
+    if not _shares_memory(tensor, other) or tensor.is_complex():
+        return False
+    return (tensor.storage_offset(), tensor.itemsize) == (other.storage_offset(), other.itemsize)
