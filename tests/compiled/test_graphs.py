@@ -130,6 +130,21 @@ def test_one_graph_serves_every_size():
     assert len(graphs.named(OURS)) == 3
 
 
+@pytest.mark.parametrize("name", ["max_pool3d", "max_unpool2d", "max_unpool3d"])
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_result_stays_channels_last_as_in_eager_mode(xpu, name, dynamic):
+    sample, graphs = BY_NAME[name], Traced()
+    compiled = torch.compile(together([sample]), backend=graphs, fullgraph=True, dynamic=dynamic)
+    inputs = placed([sample], xpu, channels_last=True)
+    xce.enable()
+    with determinism():
+        assert sample.function(*inputs[0]).movedim(1, -1).is_contiguous()
+        results = forward_and_backward(compiled, inputs)
+    assert results[0][0].movedim(1, -1).is_contiguous()
+    assert graphs.named(OURS) and not graphs.wrong_strides
+    assert_match_stock([sample], results)
+
+
 @pytest.mark.parametrize("mode", ["nearest", "nearest-exact", "bilinear"])
 @pytest.mark.parametrize("batch", ["empty", "masked"])
 def test_a_batch_that_may_be_empty_is_resized(mode, batch):

@@ -5,7 +5,7 @@ The call then reaches the dispatcher as it does in eager mode, and our kernel se
 
 from __future__ import annotations
 
-import functools
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,6 +13,8 @@ from torch import Tensor
 
 from .._core import torch_private
 from .._core.undo import Function
+from ..ops import max_unpool
+from ..runtime.tensors import laid_out, looks_channels_last
 
 NAMESPACE = "_xpu_compile_enable"
 
@@ -20,27 +22,42 @@ NAMESPACE = "_xpu_compile_enable"
 _library = torch.library.Library(NAMESPACE, "FRAGMENT")
 # Any strides will do, so Inductor need not copy an input, such as an expanded index.
 _TAGS = [torch.Tag.flexible_layout] if hasattr(torch.Tag, "flexible_layout") else []
+# Of the first input, for the forwards whose eager result can: the user's `.view` may count on it.
+GIVES_CHANNELS_LAST: dict[str, Function] = {
+    "aten::max_pool3d_with_indices": lambda input: input.dim() == 5 and looks_channels_last(input),
+    "aten::max_unpool2d": partial(max_unpool.gives_channels_last, 2),
+    "aten::max_unpool3d": partial(max_unpool.gives_channels_last, 3),
+}
 
 
 def _each(function: Function, results: Any) -> Any:
     return function(results) if isinstance(results, Tensor) else tuple(map(function, results))
 
 
-@functools.cache
-def alias_of(qualified_name: str) -> Any:
-    """Its results are contiguous: Inductor must know their strides, and kernels differ in them."""
+def alias_of(qualified_name: str) -> Function:
+    gives_channels_last = GIVES_CHANNELS_LAST.get(qualified_name)
+    if not gives_channels_last:
+        return _alias(qualified_name, False)
+    aliases = [_alias(qualified_name, channels_last) for channels_last in (False, True)]
+    return lambda input, *args: aliases[gives_channels_last(input)](input, *args)
+
+
+@cache
+def _alias(qualified_name: str, channels_last: bool) -> Any:
+    """Its results have one layout: Inductor must know their strides, and kernels differ in them."""
     stock = torch_private.find_operator(qualified_name)
     schema = torch_private.schema_of(qualified_name)
-    name = qualified_name.partition("::")[2].replace(".", "_")
+    name = qualified_name.partition("::")[2].replace(".", "_") + "_channels_last" * channels_last
     argument_names = [argument.name for argument in schema.arguments]
+    lay_out = partial(laid_out, channels_last=channels_last)
 
     def run(*args: Any, **kwargs: Any) -> Any:
-        return _each(Tensor.contiguous, stock(*args, **kwargs))
+        return _each(lay_out, stock(*args, **kwargs))
 
     def shapes(*args: Any, **kwargs: Any) -> Any:
         if "input_size" in argument_names:  # torch's own rule for these takes no dynamic shape
             return args[0].new_empty(args[argument_names.index("input_size")])
-        return _each(lambda result: result.new_empty(result.shape), stock(*args, **kwargs))
+        return _each(lambda result: lay_out(result.new_empty(result.shape)), stock(*args, **kwargs))
 
     _library.define(name + "".join(str(schema).partition("(")[1:]), tags=_TAGS)
     _library.impl(name, torch_private.hidden_from_dynamo(run), "CompositeExplicitAutograd")

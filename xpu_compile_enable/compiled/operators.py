@@ -50,7 +50,8 @@ def _prepare(stock: Table, settings: Settings, undo: Undo) -> Table:
     table = dict(stock)
     for name, devices in _operators_to_keep(settings).items() if stock else ():
         overload = torch_private.find_operator(name)
-        if overload in stock or private.inductor_writes_code_for(overload):
+        replaced = overload in stock or private.inductor_writes_code_for(overload)
+        if replaced or name in opaque.GIVES_CHANNELS_LAST:  # older shape rules deny that layout
             _replace(table, name, opaque.alias_of(name), devices)
     if resizing.FAMILY not in settings.skip:
         for name in resizing.backwards(settings.devices):

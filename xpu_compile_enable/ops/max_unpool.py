@@ -40,7 +40,13 @@ def _unpool(rank: int, call: Call, input: Tensor, indices: Tensor, size: Sequenc
     scatter.assign(
         output.view(planes.numel(), math.prod(size), 1), index, source, call.route, complaint
     )
-    return laid_out(output, rank == 2 and input.is_cpu and looks_channels_last(input))
+    return laid_out(output, gives_channels_last(rank, input))
+
+
+def gives_channels_last(rank: int, input: Tensor) -> bool:
+    """As the stock kernel of the input's device."""
+    follows = input.is_xpu or (input.is_cpu and rank == 2)
+    return follows and input.dim() == rank + 2 and looks_channels_last(input)
 
 
 forward = partial(_unpool, 2)
