@@ -63,7 +63,7 @@ def test_warn_only_gets_ours_and_no_warning(gpu, family, sample):
 
 @every_sample
 def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample):
-    reached = {row.name for row, *_ in stock_calls(family, sample)}
+    reached = {row.name for row, *_ in stock_calls(family, sample) if not row.for_speed}
     if not reached & _intel.faulty_operators():
         pytest.skip("Intel's kernels have no fault here")
     if sample.name == "take" and torch.__version__ < (2, 6):

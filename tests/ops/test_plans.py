@@ -43,6 +43,7 @@ def both_passes(function, inputs):
 
 def assert_same_bits(actual, expected):
     torch.testing.assert_close(actual, expected, rtol=0, atol=0, equal_nan=True, check_stride=True)
+    assert [part._is_view() for part in actual] == [part._is_view() for part in expected]
 
 
 @every_sample
@@ -102,6 +103,27 @@ def test_arguments_that_overlap_are_still_an_error(gpu):
         with_a_plan(lambda: add(values.clone(), src=values))
         with pytest.raises(RuntimeError, match="single memory location"):
             add(values, src=values)
+
+
+@serves("put_")
+def test_so_is_an_overlap_through_another_storage(gpu):
+    values, index = torch.arange(12.0).to(gpu.device)[4:], torch.arange(8).to(gpu.device)
+    with gpu.running():
+        with_a_plan(lambda: values.put_(index, values.clone()))
+        with pytest.raises(RuntimeError, match="shares memory"):
+            values.put_(index, torch.from_dlpack(values))
+
+
+@serves("scatter.src")
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.bool, torch.bfloat16])
+def test_a_plan_scatters_values_of_any_type(gpu, dtype):
+    start, source = (noise(n, 6, seed=n).relu().to(dtype) for n in (4, 2))
+    index = torch.arange(12).view(2, 6) % 4
+    arguments = start.to(gpu.device), 0, index.to(gpu.device), source.to(gpu.device)
+    with gpu.running():
+        with_a_plan(torch.scatter, *arguments)
+        actual = torch.scatter(*arguments).cpu()
+    assert torch.equal(actual, start.scatter(0, index, source))
 
 
 @serves("scatter.src")

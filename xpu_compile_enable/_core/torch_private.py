@@ -139,9 +139,10 @@ def determinism_switch() -> tuple[object, str]:
     return _find("_C"), "_set_deterministic_algorithms"
 
 
-def excluding_dispatch_key(name: str) -> Callable[[], Any]:
-    """Makes context managers within which the dispatcher skips this key."""
-    return functools.partial(_find("_C._ExcludeDispatchKeyGuard"), keyset_of(name))
+def excluding_dispatch_keys(*names: str) -> Callable[[], Any]:
+    """Makes context managers within which the dispatcher skips these keys."""
+    keys = functools.reduce(operator.or_, map(keyset_of, names))
+    return functools.partial(_find("_C._ExcludeDispatchKeyGuard"), keys)
 
 
 def below_autograd() -> Any:

@@ -105,7 +105,10 @@ def _kernel(
     family: Family, row: Operator, form: Form, device: str, call: Call, stock: Function
 ) -> Function:
     no_torch_function = torch_private.torch_function_guard()
-    no_autocast = torch_private.excluding_dispatch_key(f"Autocast{device.upper()}")
+    # torchvision's operators come with the tracking of views still on.
+    as_a_kernel = torch_private.excluding_dispatch_keys(
+        f"Autocast{device.upper()}", "ADInplaceOrView"
+    )
     on_the_cpu, hand_on = row.runs_on_the_cpu(device), unplannable(stock)
 
     def finish(results: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -119,7 +122,7 @@ def _kernel(
         if row.only_if and not row.only_if(dict(zip(form.names, inputs))):
             return hand_on(*args, **kwargs)
         _require_one_device(row, form, inputs)
-        with no_autocast():
+        with as_a_kernel():
             results = family.function(row)(call, *inputs)
             if results is NotImplemented:
                 if row.for_speed or device == "cpu":
@@ -128,13 +131,14 @@ def _kernel(
             return finish(results, args, kwargs)
 
     name = f"{family.name} {form.name} {device} {call.route}"
-    by_plan = serve if on_the_cpu else planned(serve, name, device, no_autocast)
+    by_plan = serve if on_the_cpu else planned(serve, name, device, as_a_kernel)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with no_torch_function():
             if not _deterministic():
                 return stock(*args, **kwargs)
-            if kwargs or (form.in_place and overlaps(args[0], args[1:])):  # plans tell no such case
+            # A plan's key holds neither keywords nor overlaps.
+            if kwargs or (form.in_place and overlaps(args[0], args[1:])):
                 return serve(*args, **kwargs)
             return by_plan(*args)
 

@@ -42,7 +42,7 @@ def apply(roi_align: ModuleType, settings: Settings, undo: Undo) -> None:
 
     from .._core import torch_private
 
-    without_autocast = torch_private.excluding_dispatch_key(_KEY)
+    without_autocast = torch_private.excluding_dispatch_keys(_KEY)
 
     def to_float32(value: Any) -> Any:
         floating = isinstance(value, torch.Tensor) and value.is_floating_point()

@@ -88,8 +88,9 @@ def backward(call: Call, *args: Any) -> tuple[Tensor, ...]:
         gradients = tuple(like.new_zeros(like.shape) for like in (input, weight, offset, mask))
         grad_input, grad_weight, grad_offset, grad_mask = gradients
         for part in slices(len(input) if grad.numel() else 0, _IMAGES_AT_ONCE):
-            grad_input[part], for_weight, grad_offset[part], grad_mask[part] = _backward_of_images(
-                grad[part], input[part], weight, offset[part], mask[part], options, call.route
+            own = part if options.use_mask else ...  # an unused mask has any shape
+            grad_input[part], for_weight, grad_offset[part], grad_mask[own] = _backward_of_images(
+                grad[part], input[part], weight, offset[part], mask[own], options, call.route
             )
             grad_weight += for_weight
     gradients = (*gradients, grad.sum((0, 2, 3)))

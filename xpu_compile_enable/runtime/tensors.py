@@ -55,9 +55,10 @@ def dense(maps: Tensor) -> tuple[Tensor, bool]:
 
 
 def overlaps(tensor: Tensor, others: Iterable[object]) -> bool:
-    """Whether any of the others is a tensor in the same allocation."""
-    memory = tensor.untyped_storage().data_ptr()
-    return any(isinstance(o, Tensor) and o.untyped_storage().data_ptr() == memory for o in others)
+    """Whether any of the others is a tensor whose storage has memory in common with this one's."""
+    own = tensor.untyped_storage()
+    start, storages = own.data_ptr(), [o.untyped_storage() for o in others if isinstance(o, Tensor)]
+    return any(-other.nbytes() < other.data_ptr() - start < own.nbytes() for other in storages)
 
 
 def slices(length: int, step: int) -> Iterator[slice]:

@@ -97,8 +97,8 @@ def _misfit(source, index, kind, value):
     if kind.startswith("*"):
         if not (torch.is_tensor(value) and value.is_xpu):
             return "is not an xpu tensor"
-        # A plan passes a tensor in place of its view as integers.
-        if kind.replace("*k", "*") not in (mangle_type(value), f"*i{8 * value.itemsize}"):
+        as_bits = kind == f"*i{8 * value.itemsize}"  # a plan passes a tensor for such a view of it
+        if not as_bits and mangle_type(value) != kind.replace("*k", "*"):
             return f"is {value.dtype}, but was compiled as {kind}"
         value = value.data_ptr()
     divisor = dict(source.attrs.get((index,), ())).get("tt.divisibility")

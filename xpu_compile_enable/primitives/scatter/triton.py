@@ -27,8 +27,8 @@ _WINNERS_AT_ONCE = 2**25  # slots, of four bytes each
 # What a launch does with each term. The last three settle slots that got different values.
 _ADD, _KEY, _PEAK, _SUM, _STORE, _COMPARE, _CLAIM, _STORE_LAST = map(tl.constexpr, range(8))
 
-# The flag of a call. An index that is out of range makes it zero.
-_IN_ORDER, _CONTESTED = tl.constexpr(1), tl.constexpr(2)
+# The flag of a call. An index out of range makes it zero, a launch before _COMPARE looks at it.
+_UNCONTESTED, _CONTESTED = tl.constexpr(1), tl.constexpr(2)
 
 Part = tuple[slice, slice, slice]  # of the result
 
@@ -80,7 +80,7 @@ def assign(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> Ten
 
 
 def _new_flag(device: torch.device) -> Tensor:
-    return unfilled((1,), torch.int32, device).fill_(_IN_ORDER.value)
+    return unfilled((1,), torch.int32, device).fill_(_UNCONTESTED.value)
 
 
 def _checked(result: Tensor, flag: Tensor, complaint: str) -> Tensor:
@@ -150,7 +150,7 @@ def _visit_terms(
 ) -> None:
     """One step for the terms of one part. `marks` has sort keys, or its peaks or winners."""
     if STEP >= _CLAIM:  # noqa: SIM102 (this one is decided as it compiles)
-        if tl.load(flag) == _IN_ORDER:
+        if tl.load(flag) == _UNCONTESTED:
             return
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     exists, row = own < count, own // own_inner
@@ -182,7 +182,7 @@ def _visit_terms(
     elif STEP == _COMPARE:
         lost = live & (tl.load(target, live, 0) != value)
         tl.store(marks + mark, 0, lost)
-        tl.store(flag + own * 0, _CONTESTED, lost & (tl.load(flag) == _IN_ORDER))
+        tl.store(flag + own * 0, _CONTESTED, lost & (tl.load(flag) == _UNCONTESTED))
     elif STEP == _CLAIM:  # other slots' marks hold anything, but all their terms are the same
         tl.atomic_max(marks + mark, term.to(tl.int32), live, sem="relaxed")
     else:

@@ -19,6 +19,7 @@ __all__ = ["allocate", "give_up", "planned", "step", "this_thread", "unplannable
 Function = Callable[..., Any]
 
 CALLS_BEFORE_A_PLAN = 6  # writing one takes about as long as it saves in this many calls
+_CALLS_AFTER_A_FAILURE = 200  # its cause may pass, such as one tensor in two places
 _MOST_KEPT = 1024
 
 written: dict[Hashable, Function] = {}
@@ -54,7 +55,7 @@ def planned(function: Function, name: str, device: str, guard: Callable[[], Any]
                 _keep(written, key, _guarded(plan, guard) if planner.computes else plan)
                 calls.pop(key, None)
             else:
-                _keep(calls, key, earlier + 1)  # and so it is not watched again
+                _keep(calls, key, -_CALLS_AFTER_A_FAILURE)
             return results
         results = function(*inputs)
         if this_thread.launches > launches and this_thread.refusals == refusals:

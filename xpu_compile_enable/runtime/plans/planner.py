@@ -81,12 +81,12 @@ class Planner:
         outer, this_thread.planner = this_thread.planner, self
         try:
             with torch_private.below_autograd(), torch_private.pushed(self):
-                # It stays unknown if the caller has switched dispatch modes off.
-                self._described(torch.ops.aten.alias(self._inputs[0]))
+                # A probe: if the caller has switched dispatch modes off, its result is unknown.
+                self._look_up(torch.ops.aten.alias(self._inputs[0]))
                 results = function(*self._inputs)
         finally:
             this_thread.planner = outer
-        returned = self._described(results)
+        returned = self._look_up(results)
         plan = None if self.failed else as_function(len(self._inputs), self._steps, returned)
         return results, plan
 
@@ -104,15 +104,15 @@ class Planner:
         return tensor
 
     def launch(self, start: Callable[..., None], tensors: Sequence[Tensor]) -> None:
-        """A kernel takes only addresses, so a variable can stand for any view of it."""
+        """A kernel takes only addresses, so a variable can stand for its views, of any dtype."""
         self._unwatched(start, *tensors)
-        views = self._described(tensors)
+        views = self._look_up(tensors)
         if not self.failed:
             self._steps.append(Step(start, [view.variable for view in views], {}))
 
     def step(self, function: Callable[..., Result], *args: Any, **kwargs: Any) -> Result:
-        named = {name: self._described(value) for name, value in kwargs.items()}
-        step = Step(function, [self._described(value) for value in args], named)
+        named = {name: self._look_up(value) for name, value in kwargs.items()}
+        step = Step(function, [self._look_up(value) for value in args], named)
         results = self._unwatched(function, *args, **kwargs)
         if not self.failed:
             self._note(step, args[0] if args else None, results)
@@ -131,7 +131,7 @@ class Planner:
         if not all(isinstance(part, Tensor) and part.device == self._device for part in parts):
             self.failed = True  # the host has read a value
         elif all(part in self._views for part in parts):
-            if not getattr(step.function, "is_view", False):  # a `to` that changes nothing is one
+            if not getattr(step.function, "is_view", False):  # a needless `to` counts as a view
                 self._steps.append(step)
         elif not several and _starts_where(results, first):
             self._views[results] = View(step.args[0].variable, Layout.of(results))
@@ -150,13 +150,13 @@ class Planner:
         self._views[tensor] = View(variable, variable.layout)
         return variable
 
-    def _described(self, value: Any) -> Any:
-        """With a View in place of each tensor."""
+    def _look_up(self, value: Any) -> Any:
+        """With a View in place of each tensor. Anything unknown fails the plan."""
         if isinstance(value, Tensor):
             self.failed |= value not in self._views
             return self._views.get(value)
         if isinstance(value, (tuple, list)):
-            return tuple(map(self._described, value))
+            return tuple(map(self._look_up, value))
         self.failed |= not isinstance(value, _CONSTANTS)
         return value
 
