@@ -22,7 +22,7 @@ import models
 import torch
 from measuring import MODES, parser_for, save, set_mode
 
-ROUNDS = 4
+ROUNDS = 8
 Record = dict[str, Any]
 
 

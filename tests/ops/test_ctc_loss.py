@@ -44,7 +44,9 @@ def test_tensor_lengths_of_any_shape(plain, shape):
     """Under torch.func or a dispatch mode, the unbatched form hands its scalars on as they are."""
 
     def loss(scores):
-        lengths = torch.full(shape, 7), torch.full(shape, 2)
+        # CUDA's stock forward takes them only on its own device.
+        where = scores.device if scores.is_cuda else "cpu"
+        lengths = (torch.full(shape, length, device=where) for length in (7, 2))
         targets = torch.tensor([[1, 2]], device=scores.device)
         return torch.ops.aten._ctc_loss.Tensor(scores.log_softmax(2), targets, *lengths)[0]
 
