@@ -79,10 +79,11 @@ def _in_fixed_point(
     for some in slices(images, images_at_once):
         for part in slices(channels, channels_at_once):
             count, width = some.stop - some.start, part.stop - part.start
+            scratch = sums.start()
             for peaks in (True, False):
                 add_taps(
                     (programs // images * count, 1),
-                    grad, grid, *sums.scratch, sums.shift, some.start, part.start, width,
+                    grad, grid, *scratch, sums.shift, some.start, part.start, width,
                     *grad.stride(), *sizes,
                     PEAKS=peaks, **variant,
                 )  # fmt: skip

@@ -54,8 +54,9 @@ def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> T
         )
         sums = fixed_point.Sums(outer_at_once * window * inner_at_once, terms, result.device)
         for part in _parts(result, outer_at_once, inner_at_once, window):
+            scratch = sums.start()
             for step in (_PEAK, _SUM):
-                _launch(step, part, result, index, source, flag, *sums.scratch, shift=sums.shift)
+                _launch(step, part, result, index, source, flag, *scratch, shift=sums.shift)
             a, b, c = (run.stop - run.start for run in part)
             start = (part[0].start * slots + part[1].start) * inner + part[2].start
             sums.finish(result, start, a * b * c, (b, c, slots, inner))

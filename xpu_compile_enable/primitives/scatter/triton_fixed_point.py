@@ -35,14 +35,19 @@ class Sums:
 
     def __init__(self, size: int, terms: int, device: torch.device) -> None:
         size += -size % _FINISH.on(device)["BLOCK"]  # so that `_finish` needs no mask
-        peaks, totals = (unfilled((size,), dtype, device) for dtype in (torch.int32, torch.int64))
-        self.scratch = peaks.zero_(), totals.zero_()
+        self._memory = unfilled((3 * size,), torch.int32, device)
+        self._scratch = self._memory[:size], self._memory[size:].view(torch.int64)
         self.shift = 39 - terms.bit_length()  # 24 bits of mantissa, these, and room for all terms
+
+    def start(self) -> tuple[Tensor, Tensor]:
+        """The peaks and the totals, at zero."""
+        self._memory.zero_()
+        return self._scratch
 
     def finish(
         self, result: Tensor, start: int, count: int, box: tuple[int, int, int, int] | None = None
     ) -> None:
-        """Write `count` sums to `result` from element `start` on, and clear their scratch.
+        """Write `count` sums to `result` from element `start` on.
 
         With a `box`, add them to a part of [outer, slots, inner]. It has that part's slots and
         inner size, and then the whole's.
@@ -50,7 +55,7 @@ class Sums:
         tuning = _FINISH.on(result.device)
         _finish(
             (blocks(count, tuning["BLOCK"]), 1),
-            *self.scratch, result, self.shift, start, count, *(box or (1, 1, 1, 1)),
+            *self._scratch, result, self.shift, start, count, *(box or (1, 1, 1, 1)),
             ADD=box is not None, **tuning,
         )  # fmt: skip
 
@@ -100,9 +105,6 @@ def _finish(
 ) -> None:
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
     peak, total = tl.load(peaks + own), tl.load(totals + own)
-    tl.debug_barrier()  # another lane than the one that read a place may clear it
-    tl.store(peaks + own, 0)
-    tl.store(totals + own, 0)
 
     unit = ((127 - 23 - shift) << 23).to(tl.float32, bitcast=True)
     value = total.to(tl.float32) * unit * (tl.minimum(peak, 254) << 23).to(tl.float32, bitcast=True)
