@@ -157,3 +157,14 @@ def test_plans_for_ever_new_sizes_do_not_pile_up(gpu, monkeypatch):
             with_a_plan(resize_backward, grad, [2, 2], [1, 1, 2, width], False)
             resize_backward(grad, [2, 2], [1, 1, 3, width], False)
     assert max(len(plans.written), len(plans.calls)) <= 4
+
+
+@serves("upsample_bilinear2d_backward")
+def test_a_torch_that_cannot_be_watched_serves_the_call_without_a_plan(gpu, monkeypatch):
+    monkeypatch.delattr(torch._C, "_push_on_torch_dispatch_stack")
+    monkeypatch.setattr(plans, "_can_watch", plans._can_watch.__wrapped__)
+    grad = torch.ones(1, 1, 4, 4, device=gpu.device)
+    with gpu.running():
+        for _ in range(2 * ENOUGH_CALLS):
+            assert resize_backward(grad, [4, 4], [1, 1, 2, 2], False).eq(4).all()
+    assert plans.calls and not plans.written

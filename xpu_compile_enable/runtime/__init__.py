@@ -1,1 +1,1 @@
-"""What the primitives run on: the choice of route, the kernel launcher, and scratch memory."""
+"""What the primitives run on: the choice of route, the launcher, scratch memory and plans."""

@@ -6,6 +6,7 @@ and kernels, with the same numbers. It holds no tensor, and cannot change a resu
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable
 from typing import Any, Callable
 
@@ -48,7 +49,7 @@ def planned(function: Function, name: str, device: str, guard: Callable[[], Any]
         if plan := written.get(key):
             return plan(*inputs)
         earlier, launches, refusals = calls.get(key, 0), this_thread.launches, this_thread.refusals
-        if earlier == CALLS_BEFORE_A_PLAN:
+        if earlier == CALLS_BEFORE_A_PLAN and _can_watch():
             planner = Planner(inputs)
             results, plan = planner.watch(function)
             if plan:
@@ -63,6 +64,16 @@ def planned(function: Function, name: str, device: str, guard: Callable[[], Any]
         return results
 
     return run
+
+
+@functools.cache
+def _can_watch() -> bool:
+    """Watching rests on private parts of torch. If they change, calls just go without a plan."""
+    try:
+        Planner([torch.ones(1, device="cpu")]).watch(torch.neg)
+    except Exception:
+        return False
+    return True
 
 
 def _guarded(plan: Function, guard: Callable[[], Any]) -> Function:
