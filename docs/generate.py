@@ -61,13 +61,14 @@ def _beside(ours: float, stock: float, digits: int = 2) -> str:
 
 def operator_times() -> Rows:
     yield (
-        "Case", "Wall: stock", "ours", "Device: stock", "ours", "MiB: stock, ours",
-        "Route `torch`", "torch's own",
+        "Case", "Wall: stock", "ours", "One thread: stock", "ours", "Device: stock", "ours",
+        "MiB: stock, ours", "Route `torch`", "torch's own",
     )  # fmt: skip
     for name, row in _results("operators").items():
         stock, ours, own = row["stock"], row["ours"], row.get("torch deterministic")
         yield (
             name, f"{stock['ms']:.2f}", _beside(ours["ms"], stock["ms"]),
+            f"{stock['one_thread_ms']:.2f}", _beside(ours["one_thread_ms"], stock["one_thread_ms"]),
             f"{stock['device_ms']:.2f}", _beside(ours["device_ms"], stock["device_ms"]),
             f"{stock['mib']:.0f}, {ours['mib']:.0f}", f"{row['route torch']['ms']:.1f}",
             f"{own['ms']:.1f}" if own else "",
