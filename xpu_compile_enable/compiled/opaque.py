@@ -22,7 +22,7 @@ NAMESPACE = "_xpu_compile_enable"
 _library = torch.library.Library(NAMESPACE, "FRAGMENT")
 # Any strides will do, so Inductor need not copy an input, such as an expanded index.
 _TAGS = [torch.Tag.flexible_layout] if hasattr(torch.Tag, "flexible_layout") else []
-# Of the first input, for the forwards whose eager result can: the user's `.view` may count on it.
+# Whether the eager result is channels_last, given the first input. A `.view` may count on it.
 GIVES_CHANNELS_LAST: dict[str, Function] = {
     "aten::max_pool3d_with_indices": lambda input: input.dim() == 5 and looks_channels_last(input),
     "aten::max_unpool2d": partial(max_unpool.gives_channels_last, 2),

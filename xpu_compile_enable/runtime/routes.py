@@ -55,7 +55,7 @@ class Primitive:
         step(choices.taken.add, choice := self._choose(route, args))
         if choice.route == "triton":
             return self._launch(*args)
-        give_up()  # it waits for the device, and has no launch to save
+        give_up()  # on a plan: the plain form waits for the device, and launches no kernel of ours
         return self.plain(*args)
 
     def only_with_triton(self, route: str, *args: Any) -> bool:
