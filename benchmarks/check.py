@@ -18,8 +18,8 @@ import measuring
 import models
 import torch
 
-from xpu_compile_enable.repeat import hooks
-from xpu_compile_enable.repeat.recorder import Recorder
+from xpu_compile_enable.recording import hooks
+from xpu_compile_enable.recording.recorder import Recorder
 
 ROUNDS = 3
 STEPS = 3  # in a round

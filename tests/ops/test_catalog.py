@@ -13,7 +13,7 @@ import xpu_compile_enable as xce
 from xpu_compile_enable._core.torch_private import find_operator, schema_of
 from xpu_compile_enable._engine.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES
-from xpu_compile_enable.testing import _intel
+from xpu_compile_enable.simulator import intel
 
 ALERT = "does not have a deterministic implementation"
 # The samples that are a few tensor operations on both routes.
@@ -64,7 +64,7 @@ def test_warn_only_gets_ours_and_no_warning(gpu, family, sample):
 @every_sample
 def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample):
     reached = {row.name for row, *_ in stock_calls(family, sample) if not row.for_speed}
-    if not reached & _intel.faulty_operators():
+    if not reached & intel.faulty_operators():
         pytest.skip("Intel's kernels have no fault here")
     if sample.name == "take" and torch.__version__ < (2, 6):
         pytest.skip("an accumulating put_ runs on the CPU here, and repeats")
@@ -97,7 +97,7 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
 def test_every_fault_of_the_simulator_is_covered():
     rows = [row for family in FAMILIES for row in family.operators if row.devices(["xpu"])]
     covered = {form.name for row in rows for form in forms_of(row.name)}
-    assert sorted(_intel.faulty_operators() - covered) == []
+    assert sorted(intel.faulty_operators() - covered) == []
 
 
 @every_family

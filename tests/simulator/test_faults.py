@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torchvision import ops
 
-from xpu_compile_enable.testing import _intel
+from xpu_compile_enable.simulator import intel
 
 aten, nn = torch.ops.aten, torch._C._nn  # `nn` has none of F's detours round the kernels.
 REPEATS, VARIES, MISSING = "repeats", "varies", "missing"
@@ -251,7 +251,7 @@ def test_warn_only_warns_and_varies(xpu):
 
 
 def test_lanczos_resizing_is_missing_where_torch_has_it():
-    is_listed = "aten::_upsample_lanczos2d_aa" in _intel.faulty_operators()
+    is_listed = "aten::_upsample_lanczos2d_aa" in intel.faulty_operators()
     assert is_listed == hasattr(aten, "_upsample_lanczos2d_aa")
 
 
@@ -270,4 +270,4 @@ def test_lanczos_resizing_is_missing_where_torch_has_it():
     ],
 )
 def test_faulty_operators_are_those_that_do_not_repeat(operator, call):
-    assert (operator in _intel.faulty_operators()) == (expected(call) != REPEATS)
+    assert (operator in intel.faulty_operators()) == (expected(call) != REPEATS)

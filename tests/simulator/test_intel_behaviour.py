@@ -4,7 +4,7 @@ import pytest
 import torch
 import torchvision  # noqa: F401 (defines its operators)
 
-from xpu_compile_enable.testing import _intel
+from xpu_compile_enable.simulator import intel
 
 aten, vision = torch.ops.aten, torch.ops.torchvision
 
@@ -77,7 +77,7 @@ def test_a_scatter_varies_by_its_order_alone(xpu):
     ],
 )
 def test_lacks_holds_until_the_release_that_brought_a_kernel(name, release):
-    assert _intel.lacks(name) == (torch.__version__ < release)
+    assert intel.lacks(name) == (torch.__version__ < release)
 
 
 @before("2.6")

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
-from xpu_compile_enable.testing import _build, _install
+from xpu_compile_enable.simulator import build, install
 
 WITHOUT_PLUGIN = {"XPU_COMPILE_ENABLE": "0"}
 
@@ -113,7 +113,7 @@ def test_it_refuses_an_unsuitable_process(target, value, message):
         patch.setattr(torch.xpu, "is_available", lambda: False)
         patch.setattr(torch.xpu, "is_initialized", lambda: False)
         patch.setattr(target, value)
-        _install.install.__wrapped__()
+        install.install.__wrapped__()
 
 
 @pytest.fixture
@@ -133,25 +133,25 @@ def compiler(tmp_path, monkeypatch):
 
 def test_concurrent_builds_compile_once(compiler, tmp_path):
     with ThreadPoolExecutor(4) as pool:
-        (library,) = set(pool.map(lambda _: _build.build_library(), range(4)))
+        (library,) = set(pool.map(lambda _: build.build_library(), range(4)))
     assert library.is_relative_to(tmp_path / "cache")
     assert (library.read_text(), compiler.read_text()) == ("library", "run\n")
 
 
 def test_a_cached_library_needs_no_compiler(compiler, monkeypatch):
-    library = _build.build_library()
+    library = build.build_library()
     monkeypatch.setenv("CXX", "no-such-compiler")
-    assert _build.build_library() == library
+    assert build.build_library() == library
 
 
 def test_other_sources_or_another_torch_get_their_own_build(compiler, tmp_path, monkeypatch):
-    monkeypatch.setattr(_build, "_SOURCES", tmp_path / "native")
-    _build._SOURCES.mkdir()
+    monkeypatch.setattr(build, "_SOURCES", tmp_path / "native")
+    build._SOURCES.mkdir()
     libraries = set()
     for source, commit in [("a", "1"), ("b", "1"), ("b", "2")]:
-        (_build._SOURCES / "device.h").write_text(source)
+        (build._SOURCES / "device.h").write_text(source)
         monkeypatch.setattr(torch.version, "git_version", commit)
-        libraries.add(_build.build_library())
+        libraries.add(build.build_library())
     assert len(libraries) == 3
 
 
@@ -159,20 +159,20 @@ def test_a_failed_build_shows_the_output_and_is_not_cached(compiler, tmp_path, m
     monkeypatch.setenv("CXX", f"{sys.executable} {tmp_path / 'compiler.py'} --fail")
     for _ in range(2):
         with pytest.raises(RuntimeError, match=r"(?s)Could not build.*no such header"):
-            _build.build_library()
+            build.build_library()
 
 
 def test_a_missing_compiler_is_named(compiler, tmp_path, monkeypatch):
     monkeypatch.setenv("CXX", "no-such-compiler")
     with pytest.raises(RuntimeError, match=r"needs a C\+\+ compiler.*CXX=no-such-compiler"):
-        _build.build_library()
+        build.build_library()
     monkeypatch.delenv("CXX")
     monkeypatch.setenv("PATH", str(tmp_path))
     with pytest.raises(RuntimeError, match=r"tried c\+\+, g\+\+, clang\+\+"):
-        _build.build_library()
+        build.build_library()
 
 
 def test_an_unwritable_cache_is_explained(compiler, tmp_path):
     (tmp_path / "cache").write_text("a file, not a folder")
     with pytest.raises(RuntimeError, match="Set XDG_CACHE_HOME"):
-        _build.build_library()
+        build.build_library()

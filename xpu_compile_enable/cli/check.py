@@ -17,11 +17,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Callable
 
-from ..repeat import processes, record, report, seeding
-from ..repeat.compare import compare
-from ..repeat.events import Summary
-from ..repeat.progress import Request
-from ..repeat.record import BadRecord, Record
+from ..check import report
+from ..check.compare import compare
+from ..launch import processes, seeding
+from ..launch.progress import Request
+from ..records import record
+from ..records.events import Summary
+from ..records.record import BadRecord, Record
 from . import run
 from .errors import CannotStart
 

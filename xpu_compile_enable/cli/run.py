@@ -10,7 +10,7 @@ from pathlib import Path
 
 from .._core import settings
 from .._engine import ledger
-from ..repeat import seeding
+from ..launch import seeding
 from .errors import CannotStart
 
 USAGE = "xpu-compile-enable {} [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"

@@ -20,11 +20,11 @@ def _activate_with_torch() -> None:
 
         register_post_import_hook(lambda torch: simulate_xpu(), "torch")
     if "_XPU_COMPILE_ENABLE_SEED" in os.environ:
-        from xpu_compile_enable.repeat.seeding import seed_this_process
+        from xpu_compile_enable.launch.seeding import seed_this_process
 
         seed_this_process()
     if "_XPU_COMPILE_ENABLE_RECORD" in os.environ:
-        from xpu_compile_enable.repeat.script import record_this_process
+        from xpu_compile_enable.recording.script import record_this_process
 
         register_post_import_hook(lambda torch: record_this_process(), "torch")
 

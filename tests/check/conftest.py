@@ -1,0 +1,100 @@
+import json
+import linecache
+import signal
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+from support.user_environment import user_environment
+
+from xpu_compile_enable.check.compare import compare
+from xpu_compile_enable.recording import hooks
+from xpu_compile_enable.recording.recorder import Recorder
+from xpu_compile_enable.records import record
+
+
+@pytest.fixture
+def gpu(request):
+    """The real GPU that --device names, or else the simulated one."""
+    name = request.config.getoption("--device")
+    return "xpu" if name == "cpu" else name
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request, gpu):
+    return gpu if request.param == "gpu" else "cpu"
+
+
+@pytest.fixture
+def record_of(tmp_path_factory):
+    """The record of one call in this process."""
+
+    def record_of(function, *args, **options):
+        folder = tmp_path_factory.mktemp("record")
+        recorder = Recorder(record.events_file(folder, "main"), **options)
+        with hooks.recording(recorder):
+            function(*args)
+        return record.pack(folder, {"main": recorder.finish()}, options={})
+
+    return record_of
+
+
+@pytest.fixture
+def difference_of(record_of):
+    """The first difference between function(0) and function(1), or None."""
+    return lambda function: compare(record_of(function, 0), record_of(function, 1)).difference
+
+
+@pytest.fixture
+def marked_line():
+    """The number of the line that ends in "# here", in the test that asks."""
+
+    def marked_line():
+        test = sys._getframe(1).f_code
+        lines = linecache.getlines(test.co_filename)[test.co_firstlineno - 1 :]
+        found = next(i for i, line in enumerate(lines) if line.endswith("# here\n"))
+        return test.co_firstlineno + found
+
+    return marked_line
+
+
+class Checker:
+    """Runs `xpu-compile-enable check` in a folder of its own, which holds train.py."""
+
+    def __init__(self, folder, scratch):
+        self.folder, self.scratch = folder, scratch
+
+    def write(self, code):
+        (self.folder / "train.py").write_text(textwrap.dedent(code))
+
+    def line_of(self, text):
+        lines = (self.folder / "train.py").read_text().splitlines()
+        return next(number for number, line in enumerate(lines, 1) if text in line)
+
+    def start(self, *arguments, **variables):
+        return subprocess.Popen(
+            [sys.executable, "-m", "xpu_compile_enable", "check", *arguments],
+            env=user_environment(TMPDIR=str(self.scratch), **variables),
+            cwd=self.folder,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            # As in a terminal. A background job would hand down that Ctrl-C is ignored.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.default_int_handler),
+        )
+
+    def __call__(self, *arguments, status, **variables):
+        process = self.start(*arguments, **variables)
+        self.stdout, self.stderr = process.communicate()
+        assert process.returncode == status, self.stdout + self.stderr
+        return json.loads(self.stdout) if self.stdout.startswith("{") else self.stdout
+
+
+@pytest.fixture
+def check(tmp_path):
+    # Not within tmp_path: a loader's worker puts a socket there, whose path has a short limit.
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Checker(tmp_path, Path(scratch))

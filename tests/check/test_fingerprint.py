@@ -1,0 +1,78 @@
+"""No miss: any change of a tensor's bits or of their order changes its fingerprint."""
+
+import itertools
+
+import pytest
+import torch
+
+from xpu_compile_enable.recording import fingerprint as module
+
+
+def number(tensor):
+    return int(module.fingerprint(tensor))
+
+
+@pytest.fixture(params=["whole", "in pieces"])
+def _piece_size(request, monkeypatch):
+    if request.param == "in pieces":
+        monkeypatch.setattr(module, "_PIECE", 4)
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.int64, torch.complex64], ids=str
+)
+@pytest.mark.usefixtures("_piece_size")
+def test_every_flipped_bit_shows(device, dtype):
+    zeros = torch.zeros(5 * dtype.itemsize, dtype=torch.uint8)
+    found = {number(zeros.view(dtype).to(device))}
+    for byte, bit in itertools.product(range(len(zeros)), range(8)):
+        flipped = zeros.clone()
+        flipped[byte] = 1 << bit
+        found.add(number(flipped.view(dtype).to(device)))
+    assert len(found) == 1 + 8 * len(zeros)
+
+
+@pytest.mark.usefixtures("_piece_size")
+def test_every_order_and_every_choice_of_signs_shows(device):
+    values = torch.tensor([1.0, 2.0, 3.0, 4.0, 5.0])
+    orders = [values[list(order)] for order in itertools.permutations(range(5))]
+    signs = [values * torch.tensor(each) for each in itertools.product([1, -1], repeat=5)][1:]
+    assert len({number(each.to(device)) for each in orders + signs}) == 120 + 31
+
+
+def test_a_swap_between_two_pieces_of_a_large_tensor_shows(device):
+    values = torch.zeros(2, module._PIECE, dtype=torch.bool)
+    values[0, 7] = True
+    assert number(values.to(device)) != number(values.flip(0).to(device))
+
+
+@pytest.mark.usefixtures("_piece_size")
+def test_strides_and_the_rest_of_the_storage_do_not_count(device):
+    values = torch.randn(2, 3, 4, 5, device=device)
+    assert number(values) == number(values.contiguous(memory_format=torch.channels_last))
+    assert number(values[1, :, 1::2]) == number(values[1, :, 1::2].clone())
+    assert number(values[:1].expand(2, 3, 4, 5)) == number(values[:1].repeat(2, 1, 1, 1))
+    assert number(values.long()[0, 0, :1, 1]) == number(values[0, 0, 0, 1].long())
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "convert",
+    [
+        torch.Tensor.to_sparse,
+        torch.Tensor.to_sparse_csr,
+        torch.Tensor.to_sparse_csc,
+        torch.Tensor.to_mkldnn,
+        lambda tensor: torch.nested.as_nested_tensor(list(tensor)),
+        lambda tensor: torch.complex(tensor, tensor).conj(),
+    ],
+)
+def test_other_layouts_are_read(convert):
+    assert number(convert(torch.eye(3))) == number(convert(torch.eye(3)))
+    assert number(convert(torch.eye(3))) != number(convert(torch.eye(3).flip(0)))
+
+
+def test_a_tensor_without_memory_is_not_read():
+    freed = torch.ones(100)[50:]
+    freed.untyped_storage().resize_(0)
+    assert number(freed) == number(torch.empty(0)) == 0

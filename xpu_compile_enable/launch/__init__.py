@@ -1,0 +1,1 @@
+"""Starts a program, seeds it and follows its processes. Loads no torch."""

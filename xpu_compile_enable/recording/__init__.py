@@ -1,0 +1,1 @@
+"""Inside a watched process: its operators, their lines and modules, and their fingerprints."""

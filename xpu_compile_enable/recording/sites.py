@@ -1,0 +1,127 @@
+"""The line and the module that an operator belongs to, read from the stack.
+
+Hooks on the modules would be simpler, but torch and Dynamo take other paths when there are hooks.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+import sys
+import sysconfig
+import weakref
+from pathlib import Path
+from types import FrameType
+
+import torch
+
+from ..records.events import Site
+from . import _torch_private
+
+# What a library computes while it is imported is no work of the script's, and happens only once.
+IN_AN_IMPORT = Site(module="import")
+
+_REMEMBERED_NODES = 2**17
+_PLUMBING = (Path(torch.__file__).parent, Path(__file__).parents[1])
+_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
+
+
+class _Owner(enum.Enum):
+    USER = enum.auto()
+    LIBRARY = enum.auto()
+    IMPORTER = enum.auto()
+    PLUMBING = enum.auto()  # torch, this package, Python itself and generated code
+
+
+@functools.lru_cache(maxsize=4096)
+def _owner_of(file: str) -> _Owner:
+    if file.startswith("<frozen importlib"):
+        return _Owner.IMPORTER
+    path = Path(file)
+    if any(path.is_relative_to(folder) for folder in _PLUMBING):
+        return _Owner.PLUMBING
+    if {"site-packages", "dist-packages"} & set(path.parts):
+        return _Owner.LIBRARY
+    is_generated = file.startswith("<") and file != "<stdin>"
+    is_plumbing = is_generated or path.is_relative_to(_STANDARD_LIBRARY)
+    return _Owner.PLUMBING if is_plumbing else _Owner.USER
+
+
+class Sites:
+    """Finds sites, and remembers that of each autograd node for when its backward runs."""
+
+    def __init__(self) -> None:
+        self._paths: weakref.WeakKeyDictionary[torch.nn.Module, str] = weakref.WeakKeyDictionary()
+        self._of_nodes: dict[int, tuple[int, Site]] = {}  # a ring, by the node's number
+        self._next_node = _torch_private.next_node_number()
+        self._last = Site()
+
+    def here(self) -> Site:
+        node = _torch_private.running_autograd_node()
+        site = self._from_stack()
+        # A checkpoint runs forward code again during the backward pass.
+        if node is not None and not (site.module or (site.file and torch.is_grad_enabled())):
+            number = _torch_private.node_number(node)
+            known, forward = self._of_nodes.get(number % _REMEMBERED_NODES, (None, site))
+            if known != number:  # a leaf's node has no forward
+                forward = self._from_stack(past_backward=True)
+            inner = forward.inner or (site.file and f"{site.file}:{site.line}")
+            site = Site(forward.file, forward.line, forward.module, inner, node.name())
+        self._remember(site)
+        return site
+
+    def passing(self) -> None:
+        """For an operator that is not recorded, but whose backward may be."""
+        if _torch_private.next_node_number() != self._next_node:
+            self.here()
+
+    def wrote(self, written: list[torch.Tensor], inputs: list[torch.Tensor]) -> None:
+        """For an operator that has just written to a view, autograd adds a node afterwards."""
+        to_view = len(written) == 1 and _torch_private.is_view(written[0])
+        if to_view and torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
+            self._of_nodes[self._next_node % _REMEMBERED_NODES] = self._next_node, self._last
+            self._next_node += 1
+
+    def _remember(self, site: Site) -> None:
+        # Autograd makes an operator's node just before it dispatches the operator.
+        end = _torch_private.next_node_number()
+        for number in range(self._next_node, end):
+            self._of_nodes[number % _REMEMBERED_NODES] = number, site
+        self._next_node, self._last = end, site
+
+    def _from_stack(self, *, past_backward: bool = False) -> Site:
+        user = library = None
+        modules = []
+        frame: FrameType | None = sys._getframe(2)
+        while frame is not None:
+            code = frame.f_code
+            if code is _torch_private.MODULE_CALL:
+                modules.append(frame)
+            elif code is _torch_private.BACKWARD_CALL and not past_backward:
+                break
+            elif user is None:
+                owner = _owner_of(code.co_filename)
+                if owner is _Owner.USER:
+                    user = frame
+                elif owner is _Owner.IMPORTER:
+                    return IN_AN_IMPORT
+                elif owner is _Owner.LIBRARY and library is None:
+                    library = frame
+            frame = frame.f_back
+        module = self._path(modules[-1], modules[0]) if modules else ""
+        if user is None:
+            user, library = library, None
+        if user is None:
+            return Site(module=module)
+        inner = f"{library.f_code.co_filename}:{library.f_lineno}" if library else ""
+        return Site(user.f_code.co_filename, user.f_lineno or 0, module, inner)
+
+    def _path(self, outermost: FrameType, innermost: FrameType) -> str:
+        module = innermost.f_locals["self"]
+        if module not in self._paths:
+            root = outermost.f_locals["self"]
+            self._paths[module] = type(module).__name__  # if it is not registered with the root
+            for path, member in root.named_modules(prefix=type(root).__name__):
+                kind = "" if member is root else f" ({type(member).__name__})"
+                self._paths[member] = path + kind
+        return self._paths[module]

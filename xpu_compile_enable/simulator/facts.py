@@ -1,0 +1,125 @@
+"""The kinds of row in which `intel.py` states its facts."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from dataclasses import dataclass
+
+import torch
+
+from .._core.versions import minor_of, torch_minor
+
+NEVER = "999"
+
+
+def has_come(release: str) -> bool:
+    return minor_of(release) <= torch_minor()
+
+
+class When(enum.Enum):
+    """A condition on a call. `native/conditions.h` defines each, under the same name."""
+
+    ALWAYS = enum.auto()
+    BAG_MAXIMUM = enum.auto()
+    DETERMINISM_IS_OFF = enum.auto()
+    FEW_OF_A_LONG_SLICE = enum.auto()
+    FLOATING_POINT = enum.auto()
+    INTEGER_MEAN = enum.auto()
+    INTEGER_SUM = enum.auto()
+    LOSS_IS_REDUCED = enum.auto()
+    NOT_EMPTY = enum.auto()
+    OVERWRITES = enum.auto()
+    POOLS_TO_SEVERAL_PIXELS = enum.auto()
+    PRODUCT = enum.auto()
+    SIZE_CHANGES = enum.auto()
+    VOLUME_DIVIDES_UNEVENLY = enum.auto()
+    WEIGHTED = enum.auto()
+    WINDOWS_OVERLAP = enum.auto()
+
+
+class Race(enum.Enum):
+    """How the simulator imitates a kernel whose result depends on the timing of its threads."""
+
+    NONE = enum.auto()
+    LAST_BITS = enum.auto()  # The last bits of the first result change at random.
+    ORDER = enum.auto()  # The indexed updates are applied in a random order.
+
+
+@dataclass(frozen=True)
+class _Row:
+    operators: str  # Separated by spaces. The namespace is aten unless one is given.
+
+    @functools.cached_property
+    def names(self) -> list[str]:
+        return [name if "::" in name else f"aten::{name}" for name in self.operators.split()]
+
+    def covers(self, name: str) -> bool:
+        """Whether `name` is one of the row's operators, or its in-place or `out=` form."""
+        for own in self.names:
+            if _stem(name) == _stem(own) and (name == own or _inputs(name) == _inputs(own)):
+                return True
+        return False
+
+
+@dataclass(frozen=True)
+class Arrival(_Row):
+    """The releases from which operators have a kernel, run on the CPU, and take bfloat16."""
+
+    kernel: str
+    on_cpu: str = NEVER
+    bfloat16: str = "0"
+
+    @property
+    def has_kernel(self) -> bool:
+        return has_come(self.kernel)
+
+    @property
+    def is_missing(self) -> bool:
+        return not self.has_kernel and not has_come(self.on_cpu)
+
+
+@dataclass(frozen=True)
+class Fault(_Row):
+    """In calls that meet `when`, a kernel raises under determinism, or races, or both."""
+
+    alert: str = ""  # Its name in the error, where `{_out}` shows only for the `out=` overload.
+    race: Race = Race.NONE
+    when: When = When.ALWAYS
+    races_when: When = When.ALWAYS  # Narrows `when`: some kernels raise even where they repeat.
+    first: str = "0"
+    last: str = NEVER
+    on_cpu_too: bool = False  # The alert is torch's own, so the CPU's kernel raises it as well.
+
+    @property
+    def is_current(self) -> bool:
+        return has_come(self.first) and minor_of(self.last) >= torch_minor()
+
+    def alert_for(self, name: str) -> str:
+        has_out = "{_out}" in self.alert and any(map(_is_out, schema_of(name).arguments))
+        return self.alert.format(_out="_out" if has_out else "")
+
+
+def is_defined(name: str) -> bool:
+    """False for an aten operator that only a later torch has."""
+    namespace, _, operator = name.partition(".")[0].partition("::")
+    return namespace != "aten" or hasattr(torch.ops.aten, operator)
+
+
+def schema_of(name: str) -> torch.FunctionSchema:
+    operator, _, overload = name.partition(".")
+    return torch._C._get_schema(operator, overload)
+
+
+@functools.cache
+def _stem(name: str) -> str:
+    return name.partition(".")[0].rstrip("_")
+
+
+def _inputs(name: str) -> list[tuple[str, str]]:
+    arguments = schema_of(name).arguments
+    return [(argument.name, str(argument.type)) for argument in arguments if not _is_out(argument)]
+
+
+def _is_out(argument: torch.Argument) -> bool:
+    return argument.kwarg_only and argument.alias_info is not None

@@ -1,0 +1,90 @@
+"""Kernels for the calls that torch makes differently for a GPU, which no CPU kernel accepts."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._pytree import tree_map_only
+
+from . import recurrent
+
+aten = torch.ops.aten
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    **options: Any,
+) -> Tensor:
+    """The unfused algorithm: torch's choice among the fused ones asserts on an unknown device."""
+    if attn_mask is not None and attn_mask.dtype == torch.bool:
+        attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).where(attn_mask, -torch.inf)
+    output: Tensor = aten._scaled_dot_product_attention_math(
+        query, key, value, attn_mask, dropout_p, is_causal, **options
+    )[0]
+    return output
+
+
+def _softmax(into: Callable[..., Tensor], logits: Tensor, dim: int, half_to_float: bool) -> Tensor:
+    """A GPU's softmax can take float16 and return float32."""
+    logits = logits.float() if half_to_float else logits
+    return into(logits, dim, False, out=logits.new_empty(0))
+
+
+def _softmax_backward(
+    into: Callable[..., Tensor],
+    out: str,
+    grad: Tensor,
+    output: Tensor,
+    dim: int,
+    dtype: torch.dtype,
+) -> Tensor:
+    return into(grad, output, dim, grad.dtype, **{out: grad.new_empty(0)}).to(dtype)
+
+
+def _lstm(*args: Any) -> Any:
+    """Cell by cell: with gradients off, torch would call Intel's oneDNN for the whole layer."""
+    if not torch.is_grad_enabled():
+        args = tree_map_only(Tensor, Tensor.detach, args)
+    with torch.enable_grad():
+        return aten.lstm.input._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
+
+
+# These have no derivative of their own: autograd must see the operations inside them.
+_COMPOSITES: dict[str, Callable[..., Any]] = {
+    "aten::scaled_dot_product_attention": _attention,
+    "aten::lstm.input": _lstm,
+}
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    **_COMPOSITES,
+    **recurrent.KERNELS,
+    "aten::_lazy_clone": torch.clone,  # Borrowed memory cannot be copied on write.
+    # This keeps nn.TransformerEncoder from turning a padded batch into a nested tensor.
+    "aten::_nested_tensor_from_mask_left_aligned": lambda batch, mask: False,
+    "aten::_softmax": partial(_softmax, aten._softmax.out),
+    "aten::_log_softmax": partial(_softmax, aten._log_softmax.out),
+    "aten::_softmax_backward_data": partial(
+        _softmax_backward, aten._softmax_backward_data.out, "grad_input"
+    ),
+    "aten::_log_softmax_backward_data": partial(
+        _softmax_backward, aten._log_softmax_backward_data.out, "out"
+    ),
+}
+
+_library = torch.library.Library("aten", "IMPL")
+
+
+def install() -> None:
+    for name, kernel in KERNELS.items():
+        _library.impl(name, kernel, "XPU")
+    for name, kernel in _COMPOSITES.items():
+        _library.impl(name, kernel, "AutogradXPU")
