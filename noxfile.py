@@ -22,39 +22,16 @@ MAIN_TORCH = "2.14"  # runs the slow tests too
 TESTED_TORCHES = ("2.4", "2.6", "2.9", MAIN_TORCH)
 SWEPT_TORCHES = tuple(f"2.{minor}" for minor in range(4, 17))
 
-# Up to Triton 3.6, its interpreter needs a conversion that NumPy 2.4 removed.
-TEST_TOOLS = (
-    "pytest",
-    "pytest-xdist",
-    "hypothesis",
-    "numpy<2.4",
-    "setuptools",
-    "ninja",
-    "expecttest",
-)
-TRAINING_LIBRARIES = (
-    "lightning",
-    "transformers",
-    "scikit-image",
-    "pycocotools",
-    "scipy",
-    "timm",
-    "monai",
-    "accelerate",
-    "ultralytics",
-)
-# Intel's Triton, and its OpenCL runtime for CPUs.
-INTEL_TOOLS = (
-    "triton-xpu==3.3.0b1",
-    "pyopencl==2026.1.5",
-    "intel-opencl-rt==2026.2.1",
-    "intel-cmplr-lib-rt==2026.2.1",
-)
 PARALLEL = ("-n", "2", "--dist=worksteal", "--durations=10")
 ENVIRONMENT = {
     "OMP_NUM_THREADS": "1",
     "PYTHONDONTWRITEBYTECODE": None,  # without .pyc files, each import of torch takes seconds more
 }
+
+
+def groups(*names):
+    """The requirements in these dependency groups of pyproject.toml."""
+    return nox.project.dependency_groups(nox.project.load_toml(ROOT / "pyproject.toml"), *names)
 
 
 def torch_pair(torch):
@@ -100,7 +77,7 @@ def pytest_without_skips(session, python, *selection):
 @disposable
 def lint(session):
     """ruff on everything, and mypy on the source."""
-    session.install("ruff", "mypy", "-e", ".", *torch_pair(MAIN_TORCH))
+    session.install("-e", ".", *torch_pair(MAIN_TORCH), *groups("lint"))
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
@@ -132,10 +109,10 @@ def packaging(session):
 def intel(session):
     """Compile every Triton kernel for Intel GPUs, and run what Intel's Triton makes on the CPU."""
     require_program(session, "ocloc", "apt install intel-opencl-icd")
-    session.install("-e", ".", *torch_pair(MAIN_TORCH), *TEST_TOOLS)
+    session.install("-e", ".", *torch_pair(MAIN_TORCH), *groups("test"))
     # The two are the same Python package.
     session.run_install("uv", "pip", "uninstall", "triton", external=True)
-    session.install(*INTEL_TOOLS)
+    session.install(*groups("intel"))
     forms = "tests/ops/test_compiled_forms.py"  # it inspects all that its process has compiled
     whole = (forms, "tests/support/intel_cpu", "tests/training/test_intel_kernels.py")
     pytest_without_skips(session, "python", "--intel", *PARALLEL, *whole)
@@ -169,9 +146,8 @@ def detectron2(session):
 def tests(session, torch):
     """The test suite on one version of torch. Arguments after `--` go to pytest."""
     whole = torch == MAIN_TORCH
-    session.install(
-        "-e", ".", *torch_pair(torch), *TEST_TOOLS, *(TRAINING_LIBRARIES if whole else ())
-    )
+    tools = groups("test", "training") if whole else groups("test")
+    session.install("-e", ".", *torch_pair(torch), *tools)
     selection = "not kernels" if whole else "not kernels and not slow"
     session.run("pytest", *PARALLEL, "-m", selection, *session.posargs)
     if whole:  # the session `intel` runs all the kernels' tests, but not with NVIDIA's settings
