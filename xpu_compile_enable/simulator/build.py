@@ -18,7 +18,7 @@ _COMPILERS = ("c++", "g++", "clang++")
 
 def build_library() -> Path:
     """Return the path of the compiled library, building it if the cache lacks it."""
-    import fcntl  # Not on Windows, where the caller has a better error to give.
+    import fcntl  # Windows lacks it, and must get as far as install()'s error about Linux.
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "xpu_compile_enable"
     library = cache / f"simulated_xpu-{torch.__version__}-{_fingerprint()}.so"

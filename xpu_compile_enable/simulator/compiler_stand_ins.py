@@ -35,7 +35,7 @@ def _uses_xpu(graph: torch.fx.GraphModule, inputs: Sequence[Any]) -> bool:
 
 
 def _deny_triton(module: ModuleType) -> None:
-    """Stock torch takes any Triton, even NVIDIA's, as able to compile for an available XPU."""
+    """Make `has_triton()` false. Stock torch assumes that any Triton can compile for an XPU."""
 
     @functools.cache  # Callers expect the stock function's cache_clear().
     def has_triton(*args: Any, **kwargs: Any) -> bool:

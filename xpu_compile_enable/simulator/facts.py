@@ -1,4 +1,4 @@
-"""The kinds of row in which `intel.py` states its facts."""
+"""The types of the rows in which `intel.py` states its facts about Intel's backend."""
 
 from __future__ import annotations
 
@@ -13,12 +13,12 @@ from .._core.versions import minor_of, torch_minor
 NEVER = "999"
 
 
-def has_come(release: str) -> bool:
+def torch_is_at_least(release: str) -> bool:
     return minor_of(release) <= torch_minor()
 
 
 class When(enum.Enum):
-    """A condition on a call. `native/conditions.h` defines each, under the same name."""
+    """A condition on a call. `native/conditions.h` implements each under the same name."""
 
     ALWAYS = enum.auto()
     BAG_MAXIMUM = enum.auto()
@@ -64,36 +64,36 @@ class _Row:
 
 @dataclass(frozen=True)
 class Arrival(_Row):
-    """The releases from which operators have a kernel, run on the CPU, and take bfloat16."""
+    """When some operators arrived on XPU. Each field is a release of torch."""
 
-    kernel: str
-    on_cpu: str = NEVER
-    bfloat16: str = "0"
+    kernel: str  # From this release on, XPU has a kernel of its own.
+    on_cpu: str = NEVER  # From this release until `kernel`, XPU runs the operator on the CPU.
+    bfloat16: str = "0"  # From this release on, the kernel takes bfloat16.
 
     @property
     def has_kernel(self) -> bool:
-        return has_come(self.kernel)
+        return torch_is_at_least(self.kernel)
 
     @property
     def is_missing(self) -> bool:
-        return not self.has_kernel and not has_come(self.on_cpu)
+        return not self.has_kernel and not torch_is_at_least(self.on_cpu)
 
 
 @dataclass(frozen=True)
 class Fault(_Row):
     """In calls that meet `when`, a kernel raises under determinism, or races, or both."""
 
-    alert: str = ""  # Its name in the error, where `{_out}` shows only for the `out=` overload.
+    alert: str = ""  # The kernel's name in the error. `{_out}` is "_out" for an `out=` overload.
     race: Race = Race.NONE
     when: When = When.ALWAYS
     races_when: When = When.ALWAYS  # Narrows `when`: some kernels raise even where they repeat.
-    first: str = "0"
+    first: str = "0"  # The first and the last release of torch that have the fault.
     last: str = NEVER
     on_cpu_too: bool = False  # The alert is torch's own, so the CPU's kernel raises it as well.
 
     @property
     def is_current(self) -> bool:
-        return has_come(self.first) and minor_of(self.last) >= torch_minor()
+        return torch_is_at_least(self.first) and minor_of(self.last) >= torch_minor()
 
     def alert_for(self, name: str) -> str:
         has_out = "{_out}" in self.alert and any(map(_is_out, schema_of(name).arguments))
@@ -101,7 +101,7 @@ class Fault(_Row):
 
 
 def is_defined(name: str) -> bool:
-    """False for an aten operator that only a later torch has."""
+    """False for an aten operator that the installed torch does not have yet."""
     namespace, _, operator = name.partition(".")[0].partition("::")
     return namespace != "aten" or hasattr(torch.ops.aten, operator)
 

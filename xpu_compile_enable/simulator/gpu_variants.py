@@ -1,4 +1,4 @@
-"""Kernels for the calls that torch makes differently for a GPU, which no CPU kernel accepts."""
+"""Python kernels for the calls that torch makes only on a GPU, and that no CPU kernel accepts."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _attention(
     is_causal: bool = False,
     **options: Any,
 ) -> Tensor:
-    """The unfused algorithm: torch's choice among the fused ones asserts on an unknown device."""
+    """Run the unfused algorithm. torch's choice of a fused kernel fails on the simulated device."""
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).where(attn_mask, -torch.inf)
     output: Tensor = aten._scaled_dot_product_attention_math(
@@ -51,14 +51,14 @@ def _softmax_backward(
 
 
 def _lstm(*args: Any) -> Any:
-    """Cell by cell: with gradients off, torch would call Intel's oneDNN for the whole layer."""
+    """Run an LSTM cell by cell. With gradients off, torch would hand the whole layer to oneDNN."""
     if not torch.is_grad_enabled():
         args = tree_map_only(Tensor, Tensor.detach, args)
     with torch.enable_grad():
         return aten.lstm.input._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args)
 
 
-# These have no derivative of their own: autograd must see the operations inside them.
+# Operators that have no derivative of their own, so autograd must see the operations inside them.
 _COMPOSITES: dict[str, Callable[..., Any]] = {
     "aten::scaled_dot_product_attention": _attention,
     "aten::lstm.input": _lstm,
@@ -67,7 +67,7 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
 KERNELS: dict[str, Callable[..., Any]] = {
     **_COMPOSITES,
     **recurrent.KERNELS,
-    "aten::_lazy_clone": torch.clone,  # Borrowed memory cannot be copied on write.
+    "aten::_lazy_clone": torch.clone,  # Copy-on-write cannot manage the device's memory.
     # This keeps nn.TransformerEncoder from turning a padded batch into a nested tensor.
     "aten::_nested_tensor_from_mask_left_aligned": lambda batch, mask: False,
     "aten::_softmax": partial(_softmax, aten._softmax.out),

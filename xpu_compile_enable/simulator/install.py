@@ -1,4 +1,4 @@
-"""Check that this process can take a simulated XPU, then put its parts in place."""
+"""Check that the simulated XPU can load in this process, then put its parts in place."""
 
 import atexit
 import functools
@@ -43,7 +43,7 @@ def _check_process() -> None:
 
 
 def _join_autograd() -> None:
-    """Have autograd start a thread for the device: it counts devices at the first backward only."""
+    """Have autograd start a thread for the device. Only the first backward() counts devices."""
     torch.ops._simulated_xpu.register_device_guard()
     with torch.inference_mode(False), torch.enable_grad():
         torch.zeros((), device="cpu", requires_grad=True).backward()
@@ -52,6 +52,6 @@ def _join_autograd() -> None:
             "Call simulate_xpu() before the process's first backward(): "
             "autograd has already counted the devices, and cannot take another."
         )
-    # That thread frees a Python object of torch's just after backward() returns. If Python is
+    # The device's thread frees a Python object just after each backward() returns. If Python is
     # shutting down by then, the process aborts, and torch offers no way to wait for the thread.
     atexit.register(time.sleep, 0.1)

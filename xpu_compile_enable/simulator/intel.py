@@ -7,9 +7,10 @@ Read from the sources of intel/torch-xpu-ops, not observed on an Intel GPU:
     release/2.6   fe4ac6a68    release/2.10  60bb67cae    release/2.14  a4c530f07
     release/2.7   3ee2bd2f1    release/2.11  80f8591b5    main          ab84f925a
 
-`main` of 2026-08-22 stands for 2.15 and later, whose branches did not exist yet. Which kernels
-came since was read from native_functions.yaml in torch 2.15 and 2.16. An aten operator that
-is not listed has a repeatable kernel in every release; one of another namespace has none.
+`main` of 2026-08-22 stands for 2.15 and later, whose branches did not exist yet. The kernels
+added after that date were read from native_functions.yaml in torch 2.15 and 2.16. An aten
+operator that is not listed has a repeatable kernel in every release. An operator of another
+namespace that is not listed has no kernel.
 """
 
 from __future__ import annotations
@@ -125,7 +126,7 @@ FAULTS = (
     Fault("max_unpool2d", "max_unpooling2d_forward_out", on_cpu_too=True),
     Fault("max_unpool3d", "max_unpooling3d_forward_out", on_cpu_too=True),
 
-    # Padding. `F.pad` avoids replication's kernels under determinism, but TorchScript does not.
+    # Padding. Under determinism `F.pad` avoids the replication kernels, but TorchScript does not.
     Fault("reflection_pad1d_backward", "reflection_pad1d_backward_out_xpu", LAST_BITS),
     Fault("reflection_pad2d_backward", "reflection_pad2d_backward{_out}_xpu", LAST_BITS,
           last="2.11"),
@@ -153,7 +154,7 @@ FAULTS = (
     Fault("histogram.bins_tensor", "histogramdd_kernel_xpu", last="2.5"),
     Fault("histogram.bin_ct histogram.bins_tensor", "histogramdd_xpu_kernel_template", first="2.6"),
     Fault("histogram.bin_ct histogram.bins_tensor", race=LAST_BITS, when=When.WEIGHTED),
-    # Inferred: on other devices these share the kernel of `histogram`.
+    # Inferred, not read: on other devices, these two operators share the kernel of `histogram`.
     Fault("_histogramdd_from_bin_cts _histogramdd_from_bin_tensors",
           "histogramdd_xpu_kernel_template"),
     Fault("median.dim nanmedian.dim", "median XPU with indices output"),
@@ -165,7 +166,7 @@ FAULTS = (
           race=ORDER, when=When.DETERMINISM_IS_OFF),
     Fault("scatter.reduce", "scatter_reduce_kernel", ORDER, when=When.PRODUCT),
     Fault("scatter_reduce.two", "scatter_reduce_kernel_prod", ORDER, when=When.PRODUCT),
-    # From 2.11 torch no longer sends sums of integers there, and Intel's alerts had not caught up.
+    # From 2.11, sums of integers skip index_put and reach Intel's kernels, which still raise.
     Fault("scatter_add", "scatter_add_kernel", when=When.INTEGER_SUM, first="2.11", last="2.11"),
     Fault("scatter_reduce.two", "scatter_reduce_kernel_sum", when=When.INTEGER_SUM, first="2.11",
           last="2.11"),
@@ -192,7 +193,7 @@ OTHER_SPARSE_KERNELS_SINCE = "2.6"
 
 
 def arrival_of(name: str) -> Arrival | None:
-    """The row that says when the overload `name` came, if there is one."""
+    """The row of ARRIVALS for the overload `name`, if there is one."""
     return next((arrival for arrival in ARRIVALS if arrival.covers(name)), None)
 
 
@@ -203,13 +204,13 @@ def faults_of(name: str) -> list[Fault]:
 
 
 def lacks(qualified_name: str) -> bool:
-    """Whether XPU has no kernel of its own for it here: it is missing, or runs on the CPU."""
+    """Whether, on the installed torch, XPU lacks this operator or runs it on the CPU."""
     arrival = arrival_of(qualified_name)
     return not (arrival.has_kernel if arrival else qualified_name.startswith("aten::"))
 
 
 def faulty_operators() -> set[str]:
-    """The operators that are missing here, or that can raise or vary under determinism.
+    """The operators that XPU lacks on this torch, or that can raise or vary under determinism.
 
     Each is named once, as its row names it. Its in-place and `out=` overloads share its faults.
     """

@@ -1,11 +1,12 @@
-"""Register the simulated device's kernels: the CPU's, as far as Intel's backend has them too."""
+"""Give the simulated XPU the CPU's kernel for each operator that Intel's backend has too."""
 
 import torch
 
 from . import gpu_variants, intel
-from .facts import has_come, schema_of
+from .facts import schema_of, torch_is_at_least
 
-# These have no CPU kernel. Where they have a generic one, it picks a backend by the device's type.
+# Operators with no CPU kernel. Their generic kernel picks a backend by the tensors' device, so it
+# has to be given CPU tensors too.
 _DEVICE_SWITCHES = (
     "aten::copy_",
     "aten::convolution",
@@ -20,6 +21,7 @@ _DEVICE_SWITCHES = (
 # generator and its sparse kernels, as Intel's do.
 _DELEGATING = ("aten::native_dropout", "aten::_embedding_bag_backward")
 
+# Operators that take CPU and xpu tensors in one call.
 _MIXING_DEVICES = ("aten::copy_", "aten::copy_sparse_to_sparse_")
 
 
@@ -30,7 +32,9 @@ def install() -> None:
             _add_kernel(name)
     gpu_variants.install()
     for name in _aten_operators_with_kernel("SparseCPU"):
-        if has_come(intel.SPARSE_KERNELS_SINCE.get(name, intel.OTHER_SPARSE_KERNELS_SINCE)):
+        if torch_is_at_least(
+            intel.SPARSE_KERNELS_SINCE.get(name, intel.OTHER_SPARSE_KERNELS_SINCE)
+        ):
             _add_kernel(name, sparse=True)
     for arrival in intel.ARRIVALS:
         for name in arrival.names:
@@ -45,6 +49,7 @@ def _aten_operators_with_kernel(key: str) -> list[str]:
 
 
 def _add_kernel(name: str, *, sparse: bool = False, lazy: bool = False) -> None:
+    """A `lazy` kernel is registered at the first call that needs one, as Intel's are."""
     arrival = intel.arrival_of(name)
     if arrival and arrival.is_missing:
         return
@@ -59,7 +64,7 @@ def _add_kernel(name: str, *, sparse: bool = False, lazy: bool = False) -> None:
         sparse=sparse,
         shares_cpu_code=not lazy and (name in _DELEGATING or _is_view(name)),
         mixes_devices=name in _MIXING_DEVICES,
-        widens=not arrival or (arrival.has_kernel and has_come(arrival.bfloat16)),
+        widens=not arrival or (arrival.has_kernel and torch_is_at_least(arrival.bfloat16)),
     )
 
 

@@ -1,6 +1,6 @@
 """The memory statistics of `torch.xpu` and `torch.accelerator`.
 
-They count the bytes that live tensors hold. With no cache, as much is reserved as is allocated.
+They count the bytes that live tensors hold. Nothing is cached, so "reserved" equals "allocated".
 """
 
 from typing import Any

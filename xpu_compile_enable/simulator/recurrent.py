@@ -1,4 +1,4 @@
-"""The fused cells through which torch runs an LSTM or a GRU on a GPU. The CPU has none.
+"""The fused cells through which torch runs an LSTM or a GRU on a GPU. The CPU lacks them.
 
 Each forward also returns a workspace, which only its own backward reads.
 """

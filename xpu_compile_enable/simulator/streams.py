@@ -1,4 +1,4 @@
-"""`torch.xpu.Stream` and `torch.xpu.Event`. Work is done when its call returns, so none waits."""
+"""`torch.xpu.Stream` and `torch.xpu.Event`. Every call is synchronous, so nothing has to wait."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .facts import has_come
+from .facts import torch_is_at_least
 from .rebind import rebind
 
 _library = torch.library.Library("aten", "IMPL")
@@ -17,7 +17,7 @@ class Stream(torch.Stream):
 
     def __new__(cls, device: Any = None, priority: int = 0, **identity: int) -> Stream:
         create: Any = super().__new__
-        with torch.xpu.device(device):  # Refuses any device but the one there is.
+        with torch.xpu.device(device):  # Raises for any device but xpu:0.
             stream: Stream = create(cls, **identity) if identity else create(cls, "xpu:0")
         stream.priority = priority
         return stream
@@ -25,7 +25,7 @@ class Stream(torch.Stream):
 
 class Event(torch.Event):
     def __new__(cls, enable_timing: bool = False) -> Any:
-        # Not an instance of this class: torch's `elapsed_time` refuses those of any subclass.
+        # A plain torch.Event, because `elapsed_time` refuses an instance of any subclass.
         return torch.Event("xpu", enable_timing=enable_timing)
 
 
@@ -41,7 +41,7 @@ def install() -> None:
     vars(torch._C).update(_xpu_getCurrentStream=_current_stream, _xpu_setStream=_set_stream)
     rebind(torch.xpu, "Stream", Stream)
     rebind(torch.xpu, "Event", Event)
-    if not has_come("2.6"):  # Its Dynamo checks for these as it loads.
+    if not torch_is_at_least("2.6"):  # Dynamo checks these base classes as it loads.
         torch._streambase._StreamBase.register(Stream)  # type: ignore[attr-defined]
         torch._streambase._EventBase.register(Event)  # type: ignore[attr-defined]
     _library.impl("record_stream", lambda tensor, stream: None, "XPU")

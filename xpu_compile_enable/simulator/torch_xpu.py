@@ -34,7 +34,7 @@ def _select_device(index: int) -> int:
 
 
 def _synchronize(device: int) -> None:
-    """Work is done by the time its call returns."""
+    """There is nothing to wait for: every call on the simulated XPU is synchronous."""
 
 
 def _missing_native_function(name: str) -> NoReturn:
@@ -51,7 +51,8 @@ def install() -> None:
     generator = torch.ops._simulated_xpu.default_generator()
     generator.manual_seed(torch.initial_seed())  # An earlier torch.manual_seed() counts.
 
-    # Where it can, this goes beneath the public functions: Dynamo may hold references to them.
+    # Dynamo may already hold references to the public functions, so where possible we leave those
+    # in place, and supply the private functions that they call.
     vars(torch._C).update(
         _xpu_getDevice=lambda: 0,
         _xpu_setDevice=_select_device,

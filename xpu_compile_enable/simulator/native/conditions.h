@@ -1,5 +1,5 @@
 // The conditions that the facts in intel.py name. They are C++ so that no kernel needs the GIL.
-// They run before the kernel has checked its arguments, and so must accept any.
+// They run before the kernel has checked its arguments, and so must accept bad ones.
 #pragma once
 
 #include <ATen/Context.h>
@@ -33,7 +33,8 @@ inline bool picks_few_of_a_long_slice(const Call& call) {
   if (call.first().dim() == 0) return false;
   auto k = call["k"].toInt(), length = call.first().size(call["dim"].toInt());
   if (length < 4096 || k > 256) return false;
-  return k > 8 || call.first().numel() / length < 320;  // The limit on an Arc B580.
+  auto slices = call.first().numel() / length;
+  return k > 8 || slices < 320;  // The threshold depends on the GPU. This is an Arc B580's.
 }
 
 inline bool volume_divides_unevenly(const Call& call) {

@@ -1,4 +1,4 @@
-// Random generators that say "xpu" and draw their numbers from a CPU generator of their own.
+// Random generators for the device "xpu". Each draws its numbers from a CPU generator of its own.
 #pragma once
 
 #include <ATen/CPUGeneratorImpl.h>

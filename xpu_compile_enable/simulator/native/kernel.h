@@ -1,4 +1,4 @@
-// An XPU kernel: the operator's CPU kernel, with the faults of a GPU's added.
+// A simulated XPU kernel: the operator's CPU kernel, with the faults of Intel's kernel added.
 #pragma once
 
 #include <ATen/Context.h>
@@ -22,8 +22,8 @@ struct Fault {
 
 struct Traits {
   bool sparse = false;
-  bool shares_cpu_code = false;  // The CPU kernel reads no data itself: it takes xpu tensors.
-  bool mixes_devices = false;    // CPU tensors are welcome among the arguments.
+  bool shares_cpu_code = false;  // The CPU kernel reads no data, so it may get xpu tensors.
+  bool mixes_devices = false;    // The arguments may include CPU tensors.
   bool widens = false;           // Where the CPU lacks a kernel for a type, use a wider one.
   std::vector<Fault> faults;
 };
@@ -39,7 +39,7 @@ class Kernel final : public c10::OperatorKernel {
     Call call{op.schema(), values};
     auto race = meet_faults(call);
 
-    // What the CPU kernel calls in turn is no business of a surrounding torch.autocast("cpu").
+    // A surrounding torch.autocast("cpu") must not affect the operators that the CPU kernel calls.
     c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
     Twins twins;
     move_to_cpu(op.schema(), values, twins);
@@ -54,13 +54,13 @@ class Kernel final : public c10::OperatorKernel {
   }
 
  private:
-  // Straight to the backend, so that kernels on the keys above see this call once, as an xpu call.
+  // Skips the higher dispatch keys, whose kernels have already seen this call as an xpu call.
   void call_cpu_kernel(const c10::OperatorHandle& op, Stack& stack) const {
     auto key = traits_.sparse ? c10::DispatchKey::SparseCPU : c10::DispatchKey::CPU;
     op.redispatchBoxed(c10::DispatchKeySet(key), &stack);
   }
 
-  // Raises the alerts that this call meets, and returns the name of its race.
+  // Raises the alert of each fault that applies to this call, and returns the race to imitate.
   std::string meet_faults(const Call& call) const {
     std::string race = "NONE";
     for (const auto& fault : traits_.faults) {

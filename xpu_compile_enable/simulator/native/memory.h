@@ -1,4 +1,4 @@
-// Device memory and pinned memory, both of which are plain host memory with a label.
+// Device memory and pinned memory. Both are ordinary host memory, marked as something else.
 #pragma once
 
 #include <c10/core/CPUAllocator.h>
@@ -106,6 +106,7 @@ class PinnedAllocator final : public c10::Allocator {
   std::unordered_set<const void*> blocks_;
 };
 
+// A storage on `device` that shares the bytes of `owner`.
 inline c10::Storage relabel(const c10::Storage& owner, c10::Device device) {
   c10::Allocator* allocator = device.is_cpu() ? c10::GetCPUAllocator() : DeviceAllocator::get();
   return {c10::Storage::use_byte_size_t(), owner.nbytes(), borrow(owner, device), allocator,

@@ -1,4 +1,4 @@
-// Imitations of a race between a GPU's threads, on CPU tensors. No seed of torch's has a say.
+// Imitations of a race between a GPU's threads, on CPU tensors. They ignore torch's seeds.
 #pragma once
 
 #include <ATen/CPUGeneratorImpl.h>

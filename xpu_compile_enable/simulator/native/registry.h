@@ -55,7 +55,8 @@ class Registry {
     auto lazy = self.lazy_.find(c10::toString(op.operator_name()));
     if (lazy != self.lazy_.end()) return Kernel(lazy->second)(op, keys, stack);
 
-    // Intel's gaps are all operators that the CPU has, or that are not torch's own.
+    // Every operator that we know Intel to lack has a CPU kernel or lies outside aten. So if any
+    // other operator gets here, the simulator is what lacks it.
     TORCH_CHECK_NOT_IMPLEMENTED(
         op.operator_name().getNamespace() != "aten" ||
             op.hasKernelForDispatchKey(c10::DispatchKey::CPU),

@@ -1,4 +1,5 @@
-// CPU twins of one call's xpu arguments, sharing their memory, and the way back for its results.
+// Lets a CPU kernel serve an xpu call. Each xpu argument gets a twin: a CPU tensor that shares its
+// memory. Each result gets an xpu twin in the same way.
 #pragma once
 
 #include <ATen/SparseTensorImpl.h>
@@ -52,7 +53,8 @@ class Twins {
     return twin(tensor, kXpu);
   }
 
-  // Values are shared already; this carries over what resize_, set_ and out= change besides.
+  // Twins share their values. This copies back the shapes and storages, which resize_, set_ and
+  // out= can change.
   void write_back() {
     for (auto& pair : storages_) {
       if (pair.cpu.data() == pair.original_data) continue;

@@ -9,7 +9,7 @@ namespace simulated_xpu {
 
 class Widening {
  public:
-  // The widening that may cure `error`, which the CPU kernel raised for `call`.
+  // The widening that may avoid `error`, which the CPU kernel raised for `call`, if there is one.
   static std::optional<Widening> to_cure(const std::exception& error, const Call& call) {
     auto lacks = [&](at::ScalarType type) {
       auto text = c10::str("not implemented for '", type, "'");
