@@ -106,12 +106,13 @@ def test_arguments_that_overlap_are_still_an_error(gpu):
 
 
 @serves("put_")
-def test_so_is_an_overlap_through_another_storage(gpu):
+def test_an_overlap_through_another_storage_is_copied_first(gpu):
     values, index = torch.arange(12.0).to(gpu.device)[4:], torch.arange(8).to(gpu.device)
     with gpu.running():
         with_a_plan(lambda: values.put_(index, values.clone()))
-        with pytest.raises(RuntimeError, match="shares memory"):
-            values.put_(index, torch.from_dlpack(values))
+        backwards = index.flip(0)
+        values.put_(backwards, torch.from_dlpack(values))
+    assert values.tolist() == [11, 10, 9, 8, 7, 6, 5, 4]
 
 
 @serves("scatter.src")

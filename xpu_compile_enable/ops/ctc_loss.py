@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Callable, Union
 
@@ -33,7 +34,25 @@ def backward(
         for x in (input_lengths, target_lengths)
     )
     options = ctc.Options(frames, labels, blank, zero_infinity)
+    if targets.dim() == 1 and not targets.is_contiguous():
+        targets = _as_the_forward_read_them(targets, log_probs, loss, options)
     return ctc.gradient(log_probs, targets, log_alpha, loss, grad, options, call.route)
+
+
+def _as_the_forward_read_them(
+    targets: Tensor, log_probs: Tensor, loss: Tensor, options: ctc.Options
+) -> Tensor:
+    """The labels behind `loss`, for concatenated targets that have a stride.
+
+    Stock kernels step through a sequence by the stride, but find its start as if there were none.
+    A forward that was given a copy, as when XPU runs it on the CPU, has read the right labels.
+    """
+    copy = targets.contiguous()
+    if torch.equal(options.log_alpha(log_probs, copy.to(log_probs.device))[0], loss):
+        return copy
+    starts = itertools.accumulate(options.labels, initial=int(targets.storage_offset()))
+    sequences = zip(options.labels, starts)
+    return torch.cat([targets.as_strided([n], targets.stride(), start) for n, start in sequences])
 
 
 def _loss(scores: Tensor, targets: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..primitives import axes, maxima
-from ..runtime.tensors import looks_channels_last
+from ..runtime.tensors import FLOATS, looks_channels_last
 from .rows import Call
 from .samples import Sample, of_shape, without_ties
 
@@ -75,7 +75,8 @@ def average_backward(
     counts_padding: bool,
     divisor: int | None,
 ) -> Tensor:
-    if divisor == 0 or not (found := _by_axis(grad, input, ceil_mode, size, step, padding, [1])):
+    found = _by_axis(grad, input, ceil_mode, size, step, padding, [1])
+    if not found or divisor == 0 or grad.dtype not in FLOATS:  # the CPU's kernel also takes int64
         return NotImplemented
     divisors = (divisor, 1, 1) if divisor else (0, 0, 0)
     by_axis = [axes.windows(*axis, share, counts_padding) for axis, share in zip(found, divisors)]

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from ..primitives import scatter
 from . import lines
+from .overlap import refuse_overlap
 from .rows import Call
 from .samples import Sample, integers, learned
 
@@ -23,13 +24,48 @@ def put(call: Call, input: Tensor, index: Tensor, source: Tensor, accumulate: bo
     complaint = f"put_(): an index is out of range for a tensor of {size} elements"
     if index.numel() and (not size or (index.is_cpu and ((index < -size) | (index >= size)).any())):
         raise IndexError(complaint)
-    if size and any(other.data_ptr() == input.data_ptr() for other in (index, source)):
-        raise RuntimeError("put_(): unsupported operation: self shares memory with an argument")
+    refuse_overlap(input, index, source)
     result = lines.starting_point(input, True, index, source)
+    if source.dim() > 1 and not accumulate:
+        index = index.reshape(source.shape)
+        order = _order_of_the_cpu(source, index)
+        index, source = index.permute(order), source.permute(order)
     places = index.where(index >= 0, index + size).reshape(1, index.numel(), 1)
     write = scatter.add if accumulate else scatter.assign
     write(result.view(1, size, 1), places, source.reshape(places.shape), call.route, complaint)
     return result
+
+
+def _order_of_the_cpu(*tensors: Tensor) -> list[int]:
+    """The dimensions, outermost first, as the CPU's kernel loops over tensors of one shape.
+
+    That order follows the strides, and decides which of several values for a place is the last.
+    """
+
+    def compare(inner: int, outer: int) -> int:
+        """Positive if the two dimensions should trade places, and zero if no tensor tells."""
+        for tensor in tensors:
+            strides = tensor.stride(inner), tensor.stride(outer)
+            if 0 in strides:
+                continue
+            if strides[0] != strides[1]:
+                return strides[0] - strides[1]
+            if tensor.shape[inner] > tensor.shape[outer]:
+                return 1
+        return 0
+
+    # Undecided pairs make this no total order, so it has to be the same insertion sort as torch's.
+    order = list(reversed(range(tensors[0].dim())))
+    for start in range(1, len(order)):
+        moving = start
+        for place in reversed(range(start)):
+            verdict = compare(order[place], order[moving])
+            if verdict < 0:
+                break
+            if verdict > 0:
+                order[place], order[moving] = order[moving], order[place]
+                moving = place
+    return order[::-1]
 
 
 SAMPLES = (

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..primitives import scatter as primitive
 from . import lines
+from .overlap import refuse_overlap
 from .rows import Call
 from .samples import Sample, integers, learned, of_shape, without_ties
 
@@ -30,9 +31,9 @@ def _write(
         return NotImplemented
     if lines.reached(input, dim, index) is not input:
         return NotImplemented
+    if call.in_place:
+        refuse_overlap(input, index, source)
     result = lines.starting_point(input, call.in_place, index, source)
-    if call.in_place and result is not input and input.is_contiguous():
-        return NotImplemented  # the arguments may overlap, which is an error
     arguments = lines.as_lines(result, dim, index, source)
     return result if write_if_fast(*arguments, call.route, lines.OUT_OF_RANGE) else NotImplemented
 
@@ -46,6 +47,8 @@ def index_add(
 ) -> Tensor:
     if not lines.fit_for_index_add(input, dim, index, source) or isinstance(alpha, complex):
         return NotImplemented
+    if call.in_place:
+        refuse_overlap(input, index, source)
     terms = source if alpha == 1 else source * alpha
     return scatter_add(call, input, dim, lines.expanded(index, dim, source), terms)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from ..primitives import scatter as primitive
 from ..runtime.tensors import FLOATS
 from . import lines
+from .overlap import refuse_overlap
 from .rows import Call
 from .samples import Sample, integers, learned, uniform
 
@@ -24,6 +25,8 @@ def scatter_reduce(
     """For "sum", "mean" and "prod"."""
     if not lines.fit_for_scatter(input, dim, index, source):
         return NotImplemented
+    if call.in_place:
+        refuse_overlap(input, index, source)
     result = lines.starting_point(input, False)
     part = lines.reached(result, dim, index)
     half = input.dtype in (torch.float16, torch.bfloat16)
@@ -72,6 +75,8 @@ def index_reduce(
 ) -> Tensor:
     if not lines.fit_for_index_add(input, dim, index, source) or input.is_complex():
         return NotImplemented
+    if call.in_place:
+        refuse_overlap(input, index, source)
     index = lines.expanded(index.long(), dim, source)
     if reduce in ("amax", "amin"):  # an extreme is the same in any order
         return input.scatter_reduce(dim, index, source, reduce, include_self=include_self)

@@ -29,7 +29,7 @@ def add(result: Tensor, index: Tensor, source: Tensor, route: str, complaint: st
     """Add each term to its slot. Half precision sums in float32."""
     if _has_work(result, index, complaint):
         if way_to_add(result, index) is None:
-            plain.add_into(result, index, source, complaint)
+            plain.add_into(*_signed(result, index, source), complaint)
         else:
             ADD(route, result, index, source, complaint)
 
@@ -46,7 +46,7 @@ def assign(result: Tensor, index: Tensor, source: Tensor, route: str, complaint:
 def multiply(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> None:
     """Multiply each slot by its terms. It is rare enough to have no kernel."""
     if _has_work(result, index, complaint):
-        plain.multiply_into(result, index, source, complaint)
+        plain.multiply_into(*_signed(result, index, source), complaint)
 
 
 def add_if_fast(result: Tensor, index: Tensor, source: Tensor, route: str, complaint: str) -> bool:
@@ -75,6 +75,13 @@ def _has_work(result: Tensor, index: Tensor, complaint: str) -> bool:
     if complaint and index.numel() and not result.numel():
         raise RuntimeError(complaint)
     return bool(index.numel() and result.numel())
+
+
+def _signed(result: Tensor, index: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """torch cannot index wide unsigned integers. Signed ones add and multiply to the same bits."""
+    if result.dtype in (torch.uint16, torch.uint32, torch.uint64):
+        return _as_integers(result, index, source)
+    return result, index, source
 
 
 def _as_integers(result: Tensor, index: Tensor, source: Tensor) -> tuple[Tensor, Tensor, Tensor]:
