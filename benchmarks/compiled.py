@@ -38,7 +38,7 @@ CASES = (
     "grid_sample smooth", "grid_sample attention", "cumsum", "one negation",
 )  # fmt: skip
 SMALL_CASES = ("interpolate bilinear", "gather of neighbours")
-# The catalog has no large case of these, since their eager kernels are stock.
+# The catalog has no benchmark for these operators, since their eager kernels are stock's.
 _ONLY_COMPILED = (
     Sample(
         "interpolate nearest", partial(F.interpolate, size=(200, 304)), of_shape(2, 256, 100, 152)
@@ -50,7 +50,7 @@ ROUNDS = 3
 LOSS_TOLERANCE = 0.01  # relative: rounding changes which boxes a detector samples
 
 Record = dict[str, Any]
-# Yields once when it has compiled, and then the milliseconds of each round of timing.
+# A job yields once when it has compiled, and then yields the milliseconds of each round of timing.
 Job = Iterator[Record]
 
 
@@ -58,7 +58,7 @@ def operator_job(names: tuple[str, ...], mode: str, options: argparse.Namespace)
     kind = "SAMPLES" if options.small else "BENCHMARKS"
     listed = [sample for family in FAMILIES for sample in getattr(family.module, kind)]
     samples = {sample.name: sample for sample in (*listed, *_ONLY_COMPILED)}
-    torch._dynamo.config.cache_size_limit = len(CASES)  # the partials share one frame
+    torch._dynamo.config.cache_size_limit = len(CASES)  # Dynamo counts all partials as one function
     calls = {}
     for name in names:
         function = samples[name].function
@@ -116,7 +116,7 @@ def _work(pipe: Connection, job: Any, subject: Any, mode: str, options: argparse
 
 
 class Worker:
-    """A job in a process of its own. One that fails or is late leaves the others' figures."""
+    """A job in a process of its own. If it fails or is late, the other jobs still report."""
 
     def __init__(self, job: Any, subject: Any, mode: str, options: argparse.Namespace) -> None:
         self.subject, self.mode, self.failed = subject, mode, False
@@ -177,7 +177,8 @@ def measure(workers: list[Worker], options: argparse.Namespace) -> dict[str, Rec
         if name in MODELS
     }
     print(json.dumps(results), flush=True)
-    timed = {(worker.subject, worker.mode): worker for worker in workers}  # one of each pair
+    # Each model has two workers in the mode "ours", for comparing weights. Only one is timed.
+    timed = {(worker.subject, worker.mode): worker for worker in workers}
     times: dict[tuple[str, str], list[float]] = {}
     for _ in range(ROUNDS):
         for worker in timed.values():

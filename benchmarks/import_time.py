@@ -1,6 +1,6 @@
 """What the plugin adds to `import torch`: python benchmarks/import_time.py [--runs N]
 
-Whole imports differ from each other by more than the plugin costs. So each fresh process imports
+The time of `import torch` varies by more than the plugin costs. So each fresh process imports
 torch with autoload off, and then times the two steps that torch takes for an entry point.
 """
 

@@ -17,7 +17,8 @@ import xpu_compile_enable as xce
 
 os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
-# The plugin's route, whether determinism is on, and whether torch fills new tensors with NaN.
+# For each mode: the plugin's route (None turns the plugin off), whether determinism is on, and
+# whether torch fills new tensors with NaN under determinism.
 MODES = {
     "stock": (None, False, True),
     "ours": ("auto", True, True),
@@ -25,7 +26,7 @@ MODES = {
     "route torch": ("torch", True, True),
     "torch deterministic": (None, True, True),
 }
-_CALLS, _SECONDS = 40, 0.06  # of one measurement, whichever ends first
+_CALLS, _SECONDS = 40, 0.06  # a measurement ends at whichever of these limits comes first
 
 
 def set_mode(mode: str, device: str) -> None:
@@ -46,7 +47,7 @@ def parser_for(description: str | None) -> argparse.ArgumentParser:
 
 
 def wall_ms(function: Callable[[], object], device: str) -> float:
-    """The mean of calls in a row, up to the moment when the device has finished them."""
+    """The mean time of several calls in a row, including the wait for the device to finish them."""
 
     def seconds(calls: int) -> float:
         start = time.perf_counter()
@@ -57,7 +58,7 @@ def wall_ms(function: Callable[[], object], device: str) -> float:
 
     seconds(1)
     calls = max(min(_CALLS, int(_SECONDS / seconds(1))), 2)
-    seconds(calls // 2)  # both threads and the device come up to speed
+    seconds(calls // 2)  # warms up this thread, autograd's thread and the device
     return 1000 * seconds(calls)
 
 
@@ -78,7 +79,7 @@ def kernel_ms(function: Callable[[], object], device: str, calls: int = 3) -> di
 
 
 def peak_mib(function: Callable[[], object], device: str) -> float:
-    """Beyond what is allocated already."""
+    """The peak device memory of one call, beyond what was allocated before it."""
     if device == "cpu":
         return 0
     gpu = getattr(torch, device)

@@ -1,6 +1,6 @@
-"""Both passes of each benchmark in the catalog, beside the stock kernel that is not deterministic.
+"""Times the forward and backward of each catalog benchmark, beside the nondeterministic stock ones.
 
-The times are by the wall clock, with autograd's own thread, as a script meets them.
+The times are by the wall clock, and include autograd's own thread, as they do in a script.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ IN_EVERY_FORM = (
     "adaptive_avg_pool2d", "max_pool3d", "avg_pool3d", "pad replicate 2-D",
 )  # fmt: skip
 # torchvision's deterministic roi_align compiles for each case, and asks for terabytes in some.
+# So it is timed on this one case only.
 UPSTREAM_ROI_ALIGN = "roi_align box_head"
 ATTENTION = Sample(
     "attention, which is left to torch",
@@ -51,7 +52,7 @@ def both_passes(
         first = first.detach().movedim(1, -1).contiguous().movedim(-1, 1).requires_grad_()
     function = sample.function
     if sample.name.startswith("roi_align") and dtype != torch.float32:
-        function = torch.autocast(device, dtype)(function)  # stock has no other way to take it
+        function = torch.autocast(device, dtype)(function)  # stock takes bfloat16 only this way
     leaves = [tensor for tensor in (first, *rest) if tensor.requires_grad]
     set_mode("stock", device)
     incoming = torch.randn_like(function(first, *rest))

@@ -28,7 +28,7 @@ def main() -> None:
             times: dict[str, list[float]] = {"stock": [], "ours": []}
             for mode in list(times) * 7:
                 set_mode(mode, options.device)
-                torch.use_deterministic_algorithms(False)  # ours stay on the dispatcher
+                torch.use_deterministic_algorithms(False)  # our kernels stay, and hand calls on
                 times[mode].append(timeit.timeit(call, number=CALLS) / CALLS * 1e6)
             added = round(min(times["ours"]) - min(times["stock"]), 1)
             results[f"{name} on {device}"] = {

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from support.comparing import assert_close, cases, determinism, leaf, noise, recording, serves
 
 import xpu_compile_enable as xce
-from xpu_compile_enable.primitives.scatter.rules import Way, way_to_add
+from xpu_compile_enable.primitives.scatter.rules import Method, method_of_adding
 
 NAN, INF = float("nan"), float("inf")
 
@@ -245,6 +245,6 @@ def test_the_plain_route_works_in_pieces(plain, monkeypatch, reduce, most):
 def test_a_row_too_wide_for_one_launch_sums_in_fixed_point():
     def way(width):
         result = torch.empty(1, 2, width, device="meta")
-        return way_to_add(result, torch.zeros(1, 2, 1, dtype=torch.int64).expand(1, 2, width))
+        return method_of_adding(result, torch.zeros(1, 2, 1, dtype=torch.int64).expand(1, 2, width))
 
-    assert (way(2**20), way(2**24)) == (Way.SHORT_LISTS, Way.FIXED_POINT)
+    assert (way(2**20), way(2**24)) == (Method.SHORT_LISTS, Method.FIXED_POINT)

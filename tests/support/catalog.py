@@ -23,9 +23,9 @@ every_family = pytest.mark.parametrize("family", FAMILIES, ids=lambda family: fa
 
 @contextlib.contextmanager
 def watching(family):
-    """Turns the plugin off, and lists each call of the family as (row, form, args, kwargs).
+    """Turn the plugin off, and list each call of the family's operators: (row, form, args, kwargs).
 
-    A dispatch mode would miss those that another kernel makes.
+    This registers kernels, because a dispatch mode would miss the calls that another kernel makes.
     """
     calls, inside, key = [], [], torch._C.DispatchKey.BackendSelect
 
@@ -49,7 +49,7 @@ def watching(family):
 
 @functools.cache
 def stock_calls(family, sample):
-    """What the sample asks of the family, seen on stock torch: so not from what our code did."""
+    """The sample's calls of the family's operators on stock torch, so independent of our code."""
     with watching(family) as calls:
         sample.run("cpu")
     return calls

@@ -9,7 +9,7 @@ import torch
 import xpu_compile_enable as xce
 from xpu_compile_enable._engine.dispatch import served
 
-# Half types are allowed one rounding of the result, which sums in their own precision would miss.
+# Half types are allowed one rounding of the result. A sum made in half precision would fail this.
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 1e-3, torch.bfloat16: 8e-3}
 
 
@@ -61,7 +61,7 @@ def cases(table):
 
 @contextlib.contextmanager
 def recording():
-    """Gives a set, which afterwards holds the operators that our code served in the block."""
+    """Yields a set. After the block, it holds the operators that our code served inside."""
     before, found = served.copy(), set()
     yield found
     found.update(served - before)
@@ -77,18 +77,20 @@ def determinism(on=True, **options):
 
 
 class Ours(NamedTuple):
+    """Our operators on one device and route, as the fixtures in tests/ops/conftest.py give them."""
+
     device: str
     route: str
-    operators: tuple = ()  # those under test
+    operators: tuple = ()  # the catalog's operators that the test is about, without their namespace
 
     def serving(self, *operators):
         return self._replace(operators=operators)
 
     @contextlib.contextmanager
     def running(self, **options):
-        """Determinism with the plugin on. It fails unless our code serves each of `operators`."""
+        """Turn on determinism and the plugin. Fails unless our code serves each of `operators`."""
         assert self.operators, "mark the test with serves(), or call serving()"
-        xce.enable(devices=self.device, route=self.route)  # it stays on, as arming takes time
+        xce.enable(devices=self.device, route=self.route)  # left on, since enabling is slow
         with determinism(**options), recording() as found:
             yield
         missed = set(self.operators) - {name.partition("::")[2] for name in found}

@@ -11,9 +11,9 @@ from torch.utils._pytree import tree_leaves
 from xpu_compile_enable.ops.catalog import FAMILIES
 from xpu_compile_enable.ops.samples import uniform
 
-# Stock torch breaks the graph at the others, whose shapes depend on values, or has no shape rule.
+# Stock torch cannot trace these samples: their shapes depend on values, or have no shape rule.
 _UNTRACEABLE = ("ctc_loss", "bincount", "histogram")
-# Inductor's own code for these takes a minute to generate. Other samples have the same operators.
+# Inductor takes a minute to generate code for these samples. Others have the same operators.
 _SLOW = ("grid_sample bicubic", "pad reflect 3-D")
 TRACEABLE = [pair for pair in SAMPLES if not pair[1].name.startswith(_UNTRACEABLE + _SLOW)]
 _CALLED = {row.name for family in FAMILIES for row in family.operators if not row.fuses}
@@ -31,7 +31,7 @@ def kept_whole(family, sample, device):
 
 
 class _CheckingStrides(torch.fx.Interpreter):
-    """Inductor's code reads the result of an operator that it calls by the traced strides."""
+    """Notes the operators whose real strides differ from the traced ones, which Inductor trusts."""
 
     def __init__(self, graph, wrong):
         super().__init__(graph)
@@ -73,7 +73,7 @@ class Traced:
 
 
 def together(samples):
-    """One function of each sample's list of inputs."""
+    """A function that calls every sample. It takes a list with each sample's list of inputs."""
     functions = [sample.function for sample in samples]
     return lambda inputs: [function(*each) for function, each in zip(functions, inputs)]
 
@@ -100,7 +100,7 @@ def forward_and_backward(function, inputs):
 
 
 def assert_match_stock(samples, results):
-    """Call it with determinism off."""
+    """Compare with the stock CPU kernels in float64. Determinism must be off."""
     for sample, actual in zip(samples, results):
         for ours, stock in zip(actual, sample.run("cpu", torch.float64)):
             try:

@@ -1,4 +1,4 @@
-"""Copies of an installed package that are cheap enough to make of torch."""
+"""Copies an installed package by symbolic links, which is quick even for torch."""
 
 import shutil
 from pathlib import Path
@@ -15,7 +15,7 @@ def copy_package(package, folder, editable=()):
 def _copy(source, target, editable, descend=False):
     if target in editable:
         shutil.copy(source, target)
-    elif source.name == "__pycache__":  # Python writes here, which must not reach the original
+    elif source.name == "__pycache__":  # a real copy, or Python would write into the original
         shutil.copytree(source, target)
     elif descend or any(target in path.parents for path in editable):
         target.mkdir(parents=True)

@@ -1,4 +1,4 @@
-"""The simulated XPU has no Triton, so tests say which answer torch is to get."""
+"""The simulated XPU has no Triton, so a test chooses what `has_triton()` tells torch."""
 
 import torch._dynamo.utils
 

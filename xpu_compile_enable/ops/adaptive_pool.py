@@ -1,4 +1,4 @@
-"""The backward of adaptive average and max pooling. The 1-D forms call the 2-D ones."""
+"""The backward of adaptive average and max pooling. torch runs 1-D pooling as 2-D."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ from .samples import Sample, of_shape, without_ties
 
 
 def _sides(rank: int, grad: Tensor, input: Tensor) -> list[tuple[int, int]]:
+    """Check the shapes, and return the input's and the output's length along each pooled axis."""
     if input.dim() - rank not in (1, 2) or grad.shape[:-rank] != input.shape[:-rank]:
         shapes = f"{list(grad.shape)} and {list(input.shape)}"
         raise RuntimeError(f"the gradient and input of {rank}-D pooling do not fit: {shapes}")

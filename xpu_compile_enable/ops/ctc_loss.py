@@ -62,7 +62,7 @@ def _loss(scores: Tensor, targets: Tensor) -> Tensor:
 
 
 def _loss_with_tensors(scores: Tensor, targets: Tensor) -> Tensor:
-    """This overload is torch's choice only for tensor subclasses, as under torch.compile."""
+    """Call the `.Tensor` overload, which torch picks only for subclasses, as when compiling."""
     lengths = (targets.new_full([len(targets)], n) for n in (len(scores), targets.shape[1]))
     return torch.ops.aten._ctc_loss.Tensor(_log_probs(scores), targets, *lengths)[0].to(
         scores.dtype
@@ -70,7 +70,7 @@ def _loss_with_tensors(scores: Tensor, targets: Tensor) -> Tensor:
 
 
 def _log_probs(scores: Tensor) -> Tensor:
-    """The stock forward takes no half precision."""
+    """In float32 or wider, because the stock forward does not take half precision."""
     return scores.to(torch.promote_types(scores.dtype, torch.float32)).log_softmax(2)
 
 

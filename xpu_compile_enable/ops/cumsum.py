@@ -22,7 +22,7 @@ def cumsum(call: Call, input: Tensor, dim: int, dtype: torch.dtype | None) -> Te
 
 
 def _scan(values: Tensor) -> None:
-    """In place: sum the pairs, scan those sums, and then fill in the places between them."""
+    """Cumulative sums in place: add each pair, scan the pairs' sums, then fill in the rest."""
     if len(values) > 1:
         odd, even = values[1::2], values[2::2]
         odd.copy_(odd + values[:-1:2])

@@ -17,8 +17,8 @@ from .samples import Sample, learned
 _SAMPLER = sampling.Sampler(
     sampling.Interpolation.LINEAR, sampling.Padding.ZEROS, False, in_pixels=True
 )
-_IMAGES_AT_ONCE = 16  # the samples take the input's memory times the kernel's area
-_FAR = 2.0**25  # an offset that leaves any map
+_IMAGES_AT_ONCE = 16  # an image's samples take its memory times the kernel's area
+_FAR = 2.0**25  # an offset so large that it points outside any map
 
 
 class _Options(NamedTuple):
@@ -40,7 +40,9 @@ def _finite(offset: Tensor) -> Tensor:
 def forward(call: Call, *args: Any) -> Tensor:
     """A NaN offset makes its output pixel NaN."""
     options = _Options(*args[5:])
-    if min(options[:2] + options[4:8]) < 1 or min(options[2:4]) < 0:  # the stock kernel may crash
+    if (
+        min(options[:2] + options[4:8]) < 1 or min(options[2:4]) < 0
+    ):  # these crash some stock kernels
         raise RuntimeError(
             f"a stride, dilation, padding or count of groups is too small: {options}"
         )
@@ -136,7 +138,7 @@ def _backward_of_images(
 def _maps_and_grid(
     input: Tensor, offset: Tensor, weight: Tensor, options: _Options
 ) -> tuple[Tensor, Tensor]:
-    """Each group of channels that shares its offsets is sampled as an image of its own."""
+    """The arguments for `sampling`. Channels that share their offsets count as one image."""
     maps = input.reshape(len(input) * options.offset_groups, -1, *input.shape[2:])
     (rows, columns), (height, width) = weight.shape[2:], offset.shape[2:]
 

@@ -25,11 +25,12 @@ def max_backward(
     rows: int,
     *_: Any,
 ) -> Tensor:
-    working_dtype(grad)
+    """`winners` has, for each bag and column, the row of the table that held the maximum."""
+    working_dtype(grad)  # raises unless it is floating point
     if grad.dim() != 2 or winners.shape != grad.shape:
         shapes = f"{list(grad.shape)} and {list(winners.shape)}"
         raise RuntimeError(f"the gradient and the indices of the maxima do not fit: {shapes}")
-    if not grad.is_cuda:  # there, an empty bag names the row -1, which is left out
+    if not grad.is_cuda:  # CUDA gives an empty bag the row -1, which `scatter.add` leaves out
         grad = grad.where(bag_size[: len(grad), None] > 0, 0)
     result = unfilled_anywhere((rows, grad.shape[1]), grad.dtype, grad.device).zero_()
     scatter.add(result[None], winners[None], grad[None], call.route)

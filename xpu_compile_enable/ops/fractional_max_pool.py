@@ -16,7 +16,7 @@ from .samples import Sample, integers, without_ties
 def backward(
     call: Call, grad: Tensor, input: Tensor, _window: object, size: Sequence[int], indices: Tensor
 ) -> Tensor:
-    working_dtype(grad)
+    working_dtype(grad)  # raises unless it is floating point
     planes = input.shape[: -len(size)]
     if not grad.shape == indices.shape == (*planes, *size) or grad.dtype != input.dtype:
         shapes = f"{list(grad.shape)}, {list(input.shape)} and {list(indices.shape)}"
@@ -42,8 +42,6 @@ def _sample(*shape: int) -> Sample:
     return Sample(f"fractional_max_pool{rank}d", _pool, inputs)
 
 
-SAMPLES = (
-    _sample(2, 3, 9, 9),
-    _sample(1, 2, 9, 9, 9),
-)  # where every float type has the same windows
+# At these sizes, every float type rounds to the same windows.
+SAMPLES = (_sample(2, 3, 9, 9), _sample(1, 2, 9, 9, 9))
 BENCHMARKS = (_sample(8, 64, 128, 128),)

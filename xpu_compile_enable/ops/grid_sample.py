@@ -24,6 +24,7 @@ def backward(
     align_corners: bool,
     wanted: list[bool],
 ) -> tuple[Tensor | None, Tensor]:
+    """The gradients of the input and of the grid. `wanted` says which of the two to compute."""
     expected = (*input.shape[:2], *grid.shape[1:-1])
     if grad.shape != expected or len(grid) != len(input) or grid.shape[-1] != input.dim() - 2:
         shapes = f"{list(grad.shape)}, {list(input.shape)} and {list(grid.shape)}"

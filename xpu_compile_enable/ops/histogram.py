@@ -14,7 +14,7 @@ from .samples import Sample, integers, uniform
 
 
 def histc(call: Call, input: Tensor, bins: int, low: float, high: float) -> Tensor:
-    integers = input.dtype in INTEGERS and not input.is_cpu  # only GPUs take those
+    integers = input.dtype in INTEGERS and not input.is_cpu  # the CPU's histc refuses integers
     if bins < 1 or not (integers or input.dtype in FLOATS):
         return NotImplemented
     values = input.flatten().to(torch.int64 if integers else working_dtype(input))
@@ -28,17 +28,17 @@ def histc(call: Call, input: Tensor, bins: int, low: float, high: float) -> Tens
         raise RuntimeError(f"torch.histc: range of [{low}, {high}] is not finite")
     if low > high:
         raise RuntimeError("torch.histc: max must be larger than min")
-    if not integers and not _has_room(low, high, bins, values.dtype):
+    if not integers and not _is_representable(low, high, bins, values.dtype):
         return NotImplemented
-    # Tensors, because dividing by a number multiplies by its reciprocal on some devices.
+    # The edges are tensors, because some devices divide by a Python number through its reciprocal.
     start, end = (values.new_full((), edge) for edge in (low, high))
     bin = ((values - start) * bins).div(end - start, rounding_mode="floor" if integers else None)
     bin = bin.long().clamp_(max=bins - 1).where((values >= start) & (values <= end), bins)
     return bin.bincount(minlength=bins + 1)[:bins].to(input.dtype, copy=True)
 
 
-def _has_room(low: float, high: float, bins: int, dtype: torch.dtype) -> bool:
-    """Whether the edges differ in this dtype, and no bin's number overflows on its way."""
+def _is_representable(low: float, high: float, bins: int, dtype: torch.dtype) -> bool:
+    """Whether, in this dtype, the edges differ and computing a bin's number cannot overflow."""
     start, end = torch.tensor([low, high], dtype=dtype, device="cpu")
     return bool(start < end and ((end - start) * bins).isfinite())
 
@@ -58,7 +58,7 @@ def bincount(call: Call, input: Tensor, weights: Tensor, minlength: int) -> Tens
 
 
 def _weighted_count(bins: Tensor, weights: Tensor) -> Tensor:
-    wide = weights if weights.dtype == torch.float64 else weights.float()  # Arc has no float64
+    wide = weights if weights.dtype == torch.float64 else weights.float()  # Arc GPUs lack float64
     return bins.bincount(wide).to(weights.dtype)
 
 

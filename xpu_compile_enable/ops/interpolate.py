@@ -36,16 +36,16 @@ def _backward(
     fits = len(sides) == len(scales) and grad.shape == (*input_size[:2], *output_size)
     if not fits or min(*sides, *output_size) < 1:
         return NotImplemented
-    # Stock kernels copy, whatever the scale, when no size changes. On the CPU, the linear ones do
-    # so for each unchanged axis, and the antialiased ones never.
+    # When no size changes, a GPU's stock kernels ignore the scale and copy, as does the CPU's cubic
+    # kernel. The CPU's linear kernels copy each unchanged axis. Its antialiased kernels never copy.
     unchanged = (not grad.is_cpu or rule == Rule.CUBIC) and output_size == sides
-    each_alone = grad.is_cpu and rule == Rule.LINEAR
+    copies_by_axis = grad.is_cpu and rule == Rule.LINEAR
     by_axis = []
     for inputs, outputs, scale in zip(sides, output_size, scales):
-        copied = unchanged or (each_alone and inputs == outputs)
+        copied = unchanged or (copies_by_axis and inputs == outputs)
         step = 1 if copied else _step(inputs, outputs, align_corners, scale)
         by_axis.append(axes.resizing(rule, inputs, outputs, step, align_corners))
-    # Of the stock kernels, only the linear ones follow their gradient's layout.
+    # Only the linear stock kernels give their result the layout of the incoming gradient.
     channels_last = rule in (Rule.LINEAR, Rule.ANTIALIASED_LINEAR) and looks_channels_last(grad)
     return axes.backward(grad, by_axis, channels_last, call.route)
 
@@ -61,7 +61,8 @@ def _resize(mode: str, size: int, *shape: int, antialias: bool = False, note: st
     return Sample(f"interpolate {mode}{' antialias' * antialias}{note}", function, of_shape(*shape))
 
 
-_new_widths = (40 + turn * 1237 % 3961 for turn in itertools.count())  # any few span the range
+# Widths from 40 to 4,000, in an order in which even a few calls cover that range.
+_new_widths = (40 + turn * 1237 % 3961 for turn in itertools.count())
 
 
 def _to_a_new_size(maps: Tensor) -> Tensor:

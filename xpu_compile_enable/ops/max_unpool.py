@@ -1,4 +1,4 @@
-"""Max unpooling. Of two values for a pixel, the last stays. The 1-D form calls the 2-D one."""
+"""Max unpooling. Of two values for a pixel, the last stays. torch runs 1-D unpooling as 2-D."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from .samples import Sample, of_shape, without_ties
 
 
 def _unpool(rank: int, call: Call, input: Tensor, indices: Tensor, size: Sequence[int]) -> Tensor:
-    # The CPU's kernel cannot give these errors, as it refuses to run under determinism.
+    # We cannot leave these errors to the CPU's kernel, which refuses to run under determinism.
     if indices.dtype != torch.int64:
         raise RuntimeError(f"elements in indices should be type int64 but got: {indices.dtype}")
     if len(size) != rank or min(size) < 0:
@@ -34,17 +34,17 @@ def _unpool(rank: int, call: Call, input: Tensor, indices: Tensor, size: Sequenc
     planes, cells = input.shape[:-rank], input.shape[-rank:].numel()
     output = unfilled_anywhere((*planes, *size), input.dtype, input.device).zero_()
     index, source = (tensor.reshape(planes.numel(), cells, 1) for tensor in (indices, input))
-    complaint = (
+    index_error = (
         f"Found an invalid max index (output volumes are of size {'x'.join(map(str, size))})"
     )
     scatter.assign(
-        output.view(planes.numel(), math.prod(size), 1), index, source, call.route, complaint
+        output.view(planes.numel(), math.prod(size), 1), index, source, call.route, index_error
     )
     return laid_out(output, gives_channels_last(rank, input))
 
 
 def gives_channels_last(rank: int, input: Tensor) -> bool:
-    """As the stock kernel of the input's device."""
+    """Whether the stock kernel of the input's device would give a channels_last output."""
     follows = input.is_xpu or (input.is_cpu and rank == 2)
     return follows and input.dim() == rank + 2 and looks_channels_last(input)
 

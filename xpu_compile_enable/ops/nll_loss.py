@@ -33,7 +33,7 @@ def forward(
     reduction: int,
     ignore_index: int,
 ) -> tuple[Tensor, Tensor]:
-    """For the reductions "mean" and "sum"."""
+    """The loss and the total weight, for the reductions "mean" and "sum"."""
     losses, _ = call.stock(input, target, weight, _NONE, ignore_index)
     dtype = working_dtype(input)
     loss = losses.sum(dtype=dtype)
@@ -53,9 +53,9 @@ def backward(
     ignore_index: int,
     total_weight: Tensor,
 ) -> Tensor:
-    """The stock kernel, which is deterministic, except that it would divide by a float16 total.
+    """Call the stock kernel, which is deterministic, but keep it from dividing by a float16 total.
 
-    That total overflows at 65,504 pixels, and the whole gradient would become zero.
+    Such a total overflows at 65,504 pixels, and the whole gradient would become zero.
     """
     if input.dtype == torch.float16 and reduction == _MEAN:
         shares = _pixel_weights(target, weight, ignore_index, torch.float32)

@@ -21,7 +21,7 @@ def _plainly_overlap(one: Tensor, other: Tensor) -> bool:
         return False
     if not (_has_no_gaps(one) and _has_no_gaps(other)):
         return False
-    starts = [tensor.storage_offset() * tensor.itemsize for tensor in (one, other)]
+    starts = [int(tensor.storage_offset()) * tensor.itemsize for tensor in (one, other)]
     return max(starts) < min(starts[0] + one.nbytes, starts[1] + other.nbytes)
 
 

@@ -20,7 +20,10 @@ Sizes = Sequence[int]
 def _by_axis(
     grad: Tensor, input: Tensor, ceil_mode: bool, size: Sizes, step: Sizes, *options: Sizes
 ) -> list[tuple[int, int, int, int, int]] | None:
-    """Each axis's inputs, outputs, step, padding and span of a window. None if they do not fit."""
+    """For each axis: input and output length, step, padding, and the pixels that a window spans.
+
+    `options` are the padding and the dilation. Returns None if the arguments do not fit together.
+    """
     settings = [
         list(sizes) * (3 if len(sizes) == 1 else 1) for sizes in (size, step or size, *options)
     ]

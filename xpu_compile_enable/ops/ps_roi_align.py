@@ -21,7 +21,7 @@ def forward(call: Call, input: Tensor, rois: Tensor, *options: Any) -> tuple[Ten
 
 
 def backward(call: Call, grad: Tensor, rois: Tensor, _mapping: Tensor, *options: Any) -> Tensor:
-    """Here the input's shape follows them."""
+    """The options are those of `forward`, and then the four sizes of the input."""
     return boxes.pool_backward(grad, rois, options[4:], _pooling(*options[:4]), call.route)
 
 

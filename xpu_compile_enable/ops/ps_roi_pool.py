@@ -1,4 +1,4 @@
-"""ps_roi_pool: the mean of each bin's whole pixels, in channels of its own."""
+"""ps_roi_pool: the mean of each bin's whole pixels. Each bin reads channels of its own."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def forward(call: Call, input: Tensor, rois: Tensor, *options: Any) -> tuple[Ten
 
 
 def backward(call: Call, grad: Tensor, rois: Tensor, _mapping: Tensor, *options: Any) -> Tensor:
-    """Here the input's shape follows them."""
+    """The options are those of `forward`, and then the four sizes of the input."""
     pooling = _pooling(boxes.Rule.MEAN_TO_EDGE, *options[:3])
     return boxes.pool_backward(grad, rois, options[3:], pooling, call.route)
 

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from ..primitives import scatter
-from . import lines
+from . import scatter_arguments
 from .overlap import refuse_overlap
 from .rows import Call
 from .samples import Sample, integers, learned
 
 
 def put(call: Call, input: Tensor, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
-    # The CPU's kernel cannot give these errors, as it may refuse to run under determinism.
+    # We cannot leave these errors to the CPU's kernel, which may refuse to run under determinism.
     if index.dtype != torch.int64:
         raise RuntimeError(f"put_(): Expected a long tensor for index, but got {index.dtype}")
     if source.dtype != input.dtype:
@@ -21,22 +21,22 @@ def put(call: Call, input: Tensor, index: Tensor, source: Tensor, accumulate: bo
     if source.numel() != index.numel():
         raise IndexError(f"put_(): source has {source.numel()} elements, and index {index.numel()}")
     size = input.numel()
-    complaint = f"put_(): an index is out of range for a tensor of {size} elements"
+    index_error = f"put_(): an index is out of range for a tensor of {size} elements"
     if index.numel() and (not size or (index.is_cpu and ((index < -size) | (index >= size)).any())):
-        raise IndexError(complaint)
+        raise IndexError(index_error)
     refuse_overlap(input, index, source)
-    result = lines.starting_point(input, True, index, source)
+    result = scatter_arguments.writable_start(input, True, index, source)
     if source.dim() > 1 and not accumulate:
         index = index.reshape(source.shape)
-        order = _order_of_the_cpu(source, index)
+        order = _cpu_loop_order(source, index)
         index, source = index.permute(order), source.permute(order)
     places = index.where(index >= 0, index + size).reshape(1, index.numel(), 1)
     write = scatter.add if accumulate else scatter.assign
-    write(result.view(1, size, 1), places, source.reshape(places.shape), call.route, complaint)
+    write(result.view(1, size, 1), places, source.reshape(places.shape), call.route, index_error)
     return result
 
 
-def _order_of_the_cpu(*tensors: Tensor) -> list[int]:
+def _cpu_loop_order(*tensors: Tensor) -> list[int]:
     """The dimensions, outermost first, as the CPU's kernel loops over tensors of one shape.
 
     That order follows the strides, and decides which of several values for a place is the last.

@@ -91,8 +91,8 @@ def _pool_derivative(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 def _pool_backward_derivative(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     (rois,) = ctx.saved_tensors
     pooled = POOL(grad, rois, ctx.scale, *ctx.shape[2:], *ctx.options)
-    good = boxes.is_good(rois, grad.shape[0], ctx.scale)  # the others added nothing
-    return pooled.where(good[:, None, None, None], 0), *[None] * 6
+    valid = boxes.is_valid(rois, grad.shape[0], ctx.scale)  # a bad box added no gradient
+    return pooled.where(valid[:, None, None, None], 0), *[None] * 6
 
 
 def _register(name: str, kernel: Any, fake: Any, derivative: Any) -> None:
@@ -120,7 +120,7 @@ _new_counts = (512 + turn * 211 % 513 for turn in itertools.count())
 
 
 def _a_new_count(maps: Tensor, rois: Tensor) -> Tensor:
-    """As in a detector, which deals its boxes out among the levels."""
+    """Use a different number of boxes in each call, as each level of a detector's pyramid does."""
     return roi_align(maps, rois[: next(_new_counts)], 7, sampling_ratio=2).sum()
 
 

@@ -19,7 +19,7 @@ def forward(call: Call, input: Tensor, rois: Tensor, *options: Any) -> tuple[Ten
 
 
 def backward(call: Call, grad: Tensor, rois: Tensor, argmax: Tensor, *options: Any) -> Tensor:
-    """Here the input's shape follows them."""
+    """The options are those of `forward`, and then the four sizes of the input."""
     pooling = boxes.Pooling(boxes.Rule.AROUND_MAX, *options[:3])
     return boxes.pool_backward(grad, rois, options[3:], pooling, call.route, argmax)
 

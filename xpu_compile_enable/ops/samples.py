@@ -12,12 +12,12 @@ from torch import Tensor
 class Sample(NamedTuple):
     name: str
     function: Callable[..., Tensor]
-    # Built on the default device, in float32. Those that require a gradient get one.
+    # Builds the inputs on the default device. Floating-point inputs are float32.
     inputs: Callable[[], tuple[Tensor, ...]]
-    without: str = ""  # a device on which torch has no such function
+    without: str = ""  # the name of a device on which torch lacks `function`, if there is one
 
     def placed(self, device: torch.device | str, dtype: torch.dtype) -> list[Tensor]:
-        """The inputs there, with `dtype` for each that is float32."""
+        """Copies of the inputs on `device`, with float32 converted to `dtype`."""
         return [
             tensor.detach()
             .to(device, dtype if tensor.dtype == torch.float32 else None, copy=True)
@@ -26,7 +26,7 @@ class Sample(NamedTuple):
         ]
 
     def run(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> list[Tensor]:
-        """The output, then each gradient."""
+        """The output, and then the gradient of each input that requires one."""
         inputs = self.placed(device, dtype)
         output = self.function(*inputs)
         if not (leaves := [tensor for tensor in inputs if tensor.requires_grad]):
@@ -40,12 +40,13 @@ def _generator(seed: int) -> torch.Generator:
 
 
 def uniform(*shape: int, seed: int = 0, scale: float = 1) -> Tensor:
-    """From -scale to scale. Every float type holds these values, so all compute the same thing."""
+    """Values from -scale to scale that every float type holds exactly, so types can be compared."""
     values = (torch.rand(shape, generator=_generator(seed)) * 2 - 1) * scale
     return values.half().bfloat16().float()
 
 
 def learned(*shape: int, seed: int = 0, scale: float = 1) -> Tensor:
+    """As `uniform`, but the tensor requires a gradient."""
     return uniform(*shape, seed=seed, scale=scale).requires_grad_()
 
 
@@ -54,12 +55,12 @@ def integers(end: int, *shape: int, seed: int = 0) -> Tensor:
 
 
 def of_shape(*shape: int) -> Callable[[], tuple[Tensor]]:
-    """The inputs of a function that takes one tensor."""
+    """A `Sample.inputs` for a function that takes one tensor."""
     return lambda: (learned(*shape),)
 
 
 def without_ties(*shape: int) -> Callable[[], tuple[Tensor]]:
-    """As `of_shape`, for a maximum: devices differ in which of two equal values they take.
+    """As `of_shape`, with no ties, because devices differ in which of two equal maxima they take.
 
     Any 1,024 values in a row are distinct, in every float type.
     """
@@ -78,9 +79,10 @@ def maps_and_boxes(
     margin: float = 0,
     spot: float = 0,
 ) -> Callable[[], tuple[Tensor, Tensor]]:
-    """Two maps, with half of the boxes lying evenly in each, or up to `margin` past its edges.
+    """A `Sample.inputs` of two maps of `shape`, and `count` boxes, half of them on each map.
 
-    With a `spot`, they all start at that coordinate.
+    A box's width and height lie in the range `sides`. The boxes are spread evenly, and reach up to
+    `margin` past the edges. With a `spot`, all boxes start at that coordinate instead.
     """
 
     def inputs() -> tuple[Tensor, Tensor]:
@@ -90,7 +92,7 @@ def maps_and_boxes(
         if spot:
             corner = torch.full_like(corner, spot)
         corners = torch.cat([corner, corner + size], dim=1)
-        if margin:  # the small samples, which run in every float type
+        if margin:  # only the small samples have one, and they must be exact in every float type
             corners = corners.bfloat16()
         images = torch.arange(count)[:, None] * 2 // count
         return learned(2, *shape), torch.cat([images, corners], dim=1).float()

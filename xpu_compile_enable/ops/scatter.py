@@ -1,7 +1,7 @@
 """scatter, scatter_add and index_add, and so the backward of gather, max, sort and index_select.
 
-torch's deterministic fallbacks for these are right, but slow. They keep every call that our kernels
-would not make faster.
+torch's deterministic fallbacks for these operators are right, but slow. We leave to them every call
+that our kernels would not make faster.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..primitives import scatter as primitive
-from . import lines
+from . import scatter_arguments
 from .overlap import refuse_overlap
 from .rows import Call
 from .samples import Sample, integers, learned, of_shape, without_ties
@@ -27,15 +27,19 @@ def _write(
     index: Tensor,
     source: Tensor,
 ) -> Tensor:
-    if not lines.fit_for_scatter(input, dim, index, source):
+    if not scatter_arguments.fit_for_scatter(input, dim, index, source):
         return NotImplemented
-    if lines.reached(input, dim, index) is not input:
+    if scatter_arguments.reached(input, dim, index) is not input:
         return NotImplemented
     if call.in_place:
         refuse_overlap(input, index, source)
-    result = lines.starting_point(input, call.in_place, index, source)
-    arguments = lines.as_lines(result, dim, index, source)
-    return result if write_if_fast(*arguments, call.route, lines.OUT_OF_RANGE) else NotImplemented
+    result = scatter_arguments.writable_start(input, call.in_place, index, source)
+    arguments = scatter_arguments.as_lines(result, dim, index, source)
+    return (
+        result
+        if write_if_fast(*arguments, call.route, scatter_arguments.OUT_OF_RANGE)
+        else NotImplemented
+    )
 
 
 scatter = partial(_write, primitive.assign_if_fast)
@@ -45,16 +49,18 @@ scatter_add = partial(_write, primitive.add_if_fast)
 def index_add(
     call: Call, input: Tensor, dim: int, index: Tensor, source: Tensor, alpha: Any
 ) -> Tensor:
-    if not lines.fit_for_index_add(input, dim, index, source) or isinstance(alpha, complex):
+    if not scatter_arguments.fit_for_index_add(input, dim, index, source) or isinstance(
+        alpha, complex
+    ):
         return NotImplemented
     if call.in_place:
         refuse_overlap(input, index, source)
     terms = source if alpha == 1 else source * alpha
-    return scatter_add(call, input, dim, lines.expanded(index, dim, source), terms)
+    return scatter_add(call, input, dim, scatter_arguments.expanded(index, dim, source), terms)
 
 
 def _gather(name: str, dim: int, shape: tuple[int, ...], *index_shape: int) -> Sample:
-    """An index with fewer dimensions is expanded over the last."""
+    """A sample of gather. An index with one dimension too few is expanded over the last."""
 
     def gather(values: Tensor, index: Tensor) -> Tensor:
         if index.dim() < values.dim():

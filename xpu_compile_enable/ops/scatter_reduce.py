@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..primitives import scatter as primitive
 from ..runtime.tensors import FLOATS
-from . import lines
+from . import scatter_arguments
 from .overlap import refuse_overlap
 from .rows import Call
 from .samples import Sample, integers, learned, uniform
@@ -22,16 +22,16 @@ def scatter_reduce(
     reduce: str,
     include_self: bool,
 ) -> Tensor:
-    """For "sum", "mean" and "prod"."""
-    if not lines.fit_for_scatter(input, dim, index, source):
+    """`reduce` is "sum", "mean" or "prod"."""
+    if not scatter_arguments.fit_for_scatter(input, dim, index, source):
         return NotImplemented
     if call.in_place:
         refuse_overlap(input, index, source)
-    result = lines.starting_point(input, False)
-    part = lines.reached(result, dim, index)
+    result = scatter_arguments.writable_start(input, False)
+    part = scatter_arguments.reached(result, dim, index)
     half = input.dtype in (torch.float16, torch.bfloat16)
     target = (part.float() if half else part).contiguous()
-    totals, index, source = lines.as_lines(target, dim, index, source.to(target.dtype))
+    totals, index, source = scatter_arguments.as_lines(target, dim, index, source.to(target.dtype))
     if reduce == "mean" or not include_self:
         counts = torch.zeros_like(
             totals, dtype=torch.float32 if input.dtype in FLOATS[:3] else torch.int64
@@ -40,9 +40,9 @@ def scatter_reduce(
         if not include_self:
             totals.masked_fill_(counts > 0, reduce == "prod")
     if reduce == "prod":
-        primitive.multiply(totals, index, source, lines.OUT_OF_RANGE)
+        primitive.multiply(totals, index, source, scatter_arguments.OUT_OF_RANGE)
     else:
-        primitive.add(totals, index, source, call.route, lines.OUT_OF_RANGE)
+        primitive.add(totals, index, source, call.route, scatter_arguments.OUT_OF_RANGE)
     if reduce == "mean":
         exact = totals.is_floating_point() or totals.is_complex()
         totals.div_((counts + include_self).clamp_(min=1), rounding_mode=None if exact else "floor")
@@ -73,12 +73,12 @@ def index_reduce(
     reduce: str,
     include_self: bool,
 ) -> Tensor:
-    if not lines.fit_for_index_add(input, dim, index, source) or input.is_complex():
+    if not scatter_arguments.fit_for_index_add(input, dim, index, source) or input.is_complex():
         return NotImplemented
     if call.in_place:
         refuse_overlap(input, index, source)
-    index = lines.expanded(index.long(), dim, source)
-    if reduce in ("amax", "amin"):  # an extreme is the same in any order
+    index = scatter_arguments.expanded(index.long(), dim, source)
+    if reduce in ("amax", "amin"):  # the order cannot change these, so stock repeats
         return input.scatter_reduce(dim, index, source, reduce, include_self=include_self)
     if reduce in ("mean", "prod"):
         return scatter_reduce(call, input, dim, index, source, reduce, include_self)

@@ -22,7 +22,7 @@ def topk(
 
 
 def _scores() -> tuple[Tensor]:
-    """The largest are distinct, in every float type."""
+    """Scores whose largest values are distinct in every float type."""
     return ((torch.arange(4200) * 17 % 4200 - 4000).float()[None].requires_grad_(),)
 
 

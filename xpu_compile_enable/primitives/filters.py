@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from torch import Tensor
 
-CUBIC = -0.75  # Keys' parameter in torch's bicubic modes
-ANTIALIASED_CUBIC = -0.5  # and in the antialiased one, which follows Pillow
+CUBIC = -0.75  # the parameter `a` of Keys' cubic filter, in torch's bicubic modes
+ANTIALIASED_CUBIC = -0.5  # the same parameter with antialiasing, where torch follows Pillow
 
 
 def triangle(distance: Tensor) -> Tensor:

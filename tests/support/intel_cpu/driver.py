@@ -51,7 +51,7 @@ class Driver:
         return {"max_shared_mem": 64 * 1024}
 
     def load_binary(self, name, spirv, shared, build_flags, device):
-        """Triton hands the second result back to each launch. The first launch builds it."""
+        """Builds nothing yet. Triton passes the second result, the SPIR-V, to each launch."""
         return name, spirv, 0, 0
 
     def launcher_cls(self, source, metadata):
@@ -90,14 +90,14 @@ class Driver:
 
 
 def _misfit(source, index, kind, value):
-    """How the value breaks what the compiler assumed, as a launch that skips the JIT may."""
+    """How `value` breaks the compiler's assumptions, if it does. Our own launcher could do that."""
     if kind == "constexpr":
         constant = source.constants[(index,)]
         return None if constant == value else f"is {value}, but was compiled as {constant}"
     if kind.startswith("*"):
         if not (torch.is_tensor(value) and value.is_xpu):
             return "is not an xpu tensor"
-        as_bits = kind == f"*i{8 * value.itemsize}"  # a plan passes a tensor for such a view of it
+        as_bits = kind == f"*i{8 * value.itemsize}"  # a plan skips the view as integers
         if not as_bits and mangle_type(value) != kind.replace("*k", "*"):
             return f"is {value.dtype}, but was compiled as {kind}"
         value = value.data_ptr()

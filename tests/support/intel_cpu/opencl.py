@@ -1,6 +1,7 @@
 """The worker's program: it reads launches from its input, and runs them on Intel's CPU runtime.
 
-For each it writes what it is about to do, so that a crash can be explained, and then the buffers.
+It reports each stage of a launch beforehand, so that a crash can be explained. Its last reply to a
+launch is the contents of the buffers.
 """
 
 import contextlib
@@ -35,7 +36,7 @@ def queue():
 @functools.cache
 def build(name, spirv):
     program = cl.Program(context(), for_the_cpu(spirv))
-    # Triton has optimised it already. Doing so again makes the build four times as long.
+    # Triton has optimised the code already. Doing so again makes the build four times as long.
     return cl.Kernel(program.build("-cl-opt-disable"), name)
 
 

@@ -1,4 +1,4 @@
-"""Edits the hints in a SPIR-V module that stand in the CPU's way. What it computes is unchanged."""
+"""Edits the hints that keep a SPIR-V module from running on the CPU. Its results do not change."""
 
 import array
 

@@ -1,4 +1,4 @@
-"""Runs kernels in another process, so that one that hits a guard page fails only its own test."""
+"""Runs kernels in another process, so that hitting a guard page fails only one test."""
 
 import atexit
 import os
@@ -31,7 +31,7 @@ class Worker:
             status = self._stop()
             cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             raise KernelError(f"Kernel {launch['name']} died of {cause} while {stage}") from None
-        except BaseException:  # After a time-out, say, its reply would answer the next launch.
+        except BaseException:  # Or its late reply would be taken for the next launch's.
             self._process.kill()
             self._stop()
             raise

@@ -1,4 +1,8 @@
-"""Operators that map each axis by itself. Their backward transposes each axis's weights."""
+"""The backward of operators that treat each axis separately: resizing, averaging and padding.
+
+Along an axis, the forward is a matrix of weights, and the backward applies its transpose. The
+*readers* of an input pixel are the outputs in which it has a weight.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,8 @@ from .rules import Axis, Rule, most_readers, padding, resizing, windows
 
 __all__ = ["Axis", "Rule", "backward", "padding", "resizing", "windows"]
 
-_READERS_AT_ONCE = 64  # with more for a pixel, a pass for each axis is faster than one for all
+# If a pixel has more readers than this, a pass for each axis is faster than one pass for all axes.
+_READERS_AT_ONCE = 64
 
 
 def backward(grad: Tensor, axes: Sequence[Axis], channels_last: bool, route: str) -> Tensor:
@@ -32,7 +37,7 @@ def backward(grad: Tensor, axes: Sequence[Axis], channels_last: bool, route: str
         return grad.new_zeros(shape)
     check_pixel_count(math.prod(map(max, inputs, outputs)))
 
-    # The smaller of the two is the one to convert, if their layouts differ.
+    # Work in the layout of the gradient or of the result, whichever is larger. Convert the other.
     inside_last = is_channels_last(grad) if grad.numel() > math.prod(shape) else channels_last
     inside_last = inside_last and first == 2
     stack = laid_out(grad, inside_last)
@@ -52,7 +57,10 @@ def backward(grad: Tensor, axes: Sequence[Axis], channels_last: bool, route: str
 
 
 def _cheapest_order(axes: Sequence[Axis]) -> list[int]:
-    """Shrink early and grow late. The costly pass is then on an outer axis, which coalesces."""
+    """Order the passes so that the tensor shrinks early and grows late.
+
+    The pass over the most data is then along an outer axis, where memory accesses coalesce.
+    """
     grows = [axis.inputs > axis.outputs for axis in axes]
     return sorted(range(len(axes)), key=lambda dim: (grows[dim], -dim if grows[dim] else dim))
 

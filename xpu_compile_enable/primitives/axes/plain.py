@@ -16,12 +16,12 @@ Taps = tuple[Tensor, Tensor]  # the pixels that each output reads, and their wei
 
 
 def transpose(stack: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor:
-    """[outer, *outputs, inner] to a contiguous [outer, *inputs, inner]."""
+    """Turn a gradient [outer, *outputs, inner] into a contiguous [outer, *inputs, inner]."""
     working = working_dtype(stack)
     for dim, axis in enumerate(axes, 1):
         output = torch.arange(axis.outputs, device=stack.device)[:, None]
         pixel, weight = torch.broadcast_tensors(*_taps(axis, output, working))
-        # A tap with no weight goes to a row past the last, where an infinite gradient does no harm.
+        # Taps of weight zero go to a spare last row, so that 0 * inf puts no NaN in the result.
         rows = pixel.where(weight != 0, axis.inputs).flatten()
         matrix = CsrMatrix.of(
             rows, output.expand_as(pixel).flatten(), weight.flatten(), axis.inputs + 1
@@ -71,7 +71,7 @@ def _filtered(axis: Axis, place: Tensor, dtype: torch.dtype) -> Taps:
         weight = filters.triangle(distance)
     else:
         weight = filters.cubic(2 * distance, filters.ANTIALIASED_CUBIC)
-    # What is left of the filter inside the image sums to one.
+    # Cut the filter off at the image's edges, and scale the remainder so that it sums to one.
     weight = weight * ((pixel >= 0) & (pixel <= last))
     total = weight.sum(1, keepdim=True)
     return pixel, weight / total.where(total != 0, 1)

@@ -1,4 +1,4 @@
-"""How an operator maps one axis of its input to that of its output."""
+"""How an operator maps one axis of its input to the same axis of its output."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ class Rule(enum.IntEnum):
 class Axis(NamedTuple):
     """Output `o` lies at `origin + o * step` in the input, or for a window, starts there.
 
-    For resizing, those two and `radius` count in units of 2**-bits pixels. Integers give a weight
-    all its digits at any size, which float32 would not, and Arc GPUs have no float64.
+    For resizing, `origin`, `step` and `radius` are integers in units of 2**-bits pixels. float32
+    coordinates would lose a weight's digits on a long axis, and Arc GPUs have no float64.
     """
 
     rule: Rule
@@ -30,10 +30,10 @@ class Axis(NamedTuple):
     outputs: int
     origin: int = 0
     step: int = 1
-    radius: int = 0  # of the filter; or a window's size
+    radius: int = 0  # the filter's radius, or a window's size
     bits: int = 0
-    divisor: int = 0  # of a window. With 0, it is the number of its pixels
-    counts_padding: bool = False  # among those
+    divisor: int = 0  # what a window's sum is divided by; 0 means the number of its pixels
+    counts_padding: bool = False  # whether that number includes the padding
 
 
 @functools.lru_cache(maxsize=256)
@@ -44,8 +44,8 @@ def most_readers(axis: Axis) -> int:
     if axis.rule == Rule.WINDOW_MEAN:
         return -(-axis.radius // axis.step)
     if axis.rule in (Rule.REFLECT, Rule.REPLICATE):
-        return 1  # but for a few pixels at the edges
-    # Outputs past either end read the pixel there.
+        return 1  # a few pixels at the edges have more, but padding needs no table to hold them
+    # The first and the last pixel are also read by every output that lies beyond them.
     at_the_start = -((axis.origin - axis.radius) // axis.step)
     before_the_last = (((axis.inputs - 1) << axis.bits) - axis.radius - axis.origin) // axis.step
     inside = -(-2 * axis.radius // axis.step)
@@ -57,7 +57,8 @@ def resizing(rule: Rule, inputs: int, outputs: int, step: float, align_corners: 
     """`step` is the distance between neighbouring outputs, in input pixels."""
     radius = 1.0 if rule in (Rule.LINEAR, Rule.ANTIALIASED_LINEAR) else 2.0
     if rule in (Rule.ANTIALIASED_LINEAR, Rule.ANTIALIASED_CUBIC):
-        radius, align_corners = radius * max(step, 1), False  # stock takes only the step from it
+        # In the stock antialiased kernels, align_corners changes the step, but not the origin.
+        radius, align_corners = radius * max(step, 1), False
     bits = 60 - int(inputs + (outputs + 4) * step + 4).bit_length()
     if bits < 16:
         raise RuntimeError(f"cannot resize {inputs} pixels to {outputs} in steps of {step:g}")

@@ -19,7 +19,8 @@ from .rules import Axis, Rule, most_readers
 from .triton_table import write_table
 
 _TABLE = Tuning(nvidia=dict(BLOCK=128, num_warps=4), intel=dict(BLOCK=64, num_warps=4))
-# Lines share their pixels' weights. They are the outer dimension, or the inner one if there is one.
+# A program takes PIXELS pixels of LINES maps, which all use the same weights. Those maps lie along
+# the inner dimension if it is longer than 1 (channels_last), and otherwise along the outer one.
 _OUTER_LINES = Tuning(
     nvidia=dict(PIXELS=128, LINES=8, num_warps=4), intel=dict(PIXELS=64, LINES=2, num_warps=4)
 )
@@ -33,11 +34,11 @@ _BY_TABLE = tl.constexpr(-1)
 
 
 def transpose(stack: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor:
-    """[outer, *outputs, inner] to a contiguous [outer, *inputs, inner]."""
+    """Turn a gradient [outer, *outputs, inner] into a contiguous [outer, *inputs, inner]."""
     outer, inner, device = stack.shape[0], stack.shape[-1], stack.device
     inputs, working = [axis.inputs for axis in axes], working_dtype(stack)
     result = unfilled((outer, *inputs, inner), dtype, device)
-    if pads := axes[0].rule in (Rule.REFLECT, Rule.REPLICATE):  # these need no table
+    if pads := axes[0].rule in (Rule.REFLECT, Rule.REPLICATE):  # padding needs no table
         readers, weights, places = stack, stack, {axis: (0, axis.origin) for axis in axes}
     else:
         readers, weights, places = _write_tables(axes, working, device)
@@ -60,7 +61,7 @@ def transpose(stack: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor
 def _write_tables(
     axes: Sequence[Axis], dtype: torch.dtype, device: torch.device
 ) -> tuple[Tensor, Tensor, dict[Axis, tuple[int, int]]]:
-    """The axes' tables, one after another, and where each one's readers and weights start."""
+    """The readers and the weights of all axes, and the offsets of each axis in those two tables."""
     places, mosts, column, start = {}, {axis: most_readers(axis) for axis in axes}, 0, 0
     for axis, most in mosts.items():
         places[axis] = column, start
@@ -106,12 +107,15 @@ def _gather(
     PIXELS: tl.constexpr,
     LINES: tl.constexpr,
 ) -> None:
-    """Each axis has its inputs, its outputs, and its place in the tables or else its origin."""
+    """Each axis passes four numbers: its inputs, its outputs, and its two offsets in the tables.
+
+    Padding has no tables, and passes the axis's origin as the fourth number.
+    """
     pixels, cells = depth * height * width, layers * rows * columns
     tiles, line_blocks = tl.cdiv(pixels, PIXELS), tl.cdiv(inner, LINES) if INNER else 1
     block, tile = tl.program_id(0) % line_blocks, tl.program_id(0) // line_blocks
     item = (tile // tiles).to(tl.int64)
-    # Pixels come first: where Triton sees no contiguous run, its lanes go along that dimension.
+    # Pixels are the first dimension, along which Triton spreads threads if none looks contiguous.
     pixel, line = (
         tile % tiles * PIXELS + tl.arange(0, PIXELS)[:, None],
         tl.arange(0, LINES)[None, :],
@@ -163,7 +167,7 @@ def _readers(
     RULE: tl.constexpr,
     EXISTS: tl.constexpr,
 ) -> Any:
-    """The first output that reads each pixel, how many do, and the most that any has."""
+    """For each pixel, its first reader and its count of readers; and the largest such count."""
     if not EXISTS:
         first, count, most = 0, 1, 1
     else:
@@ -173,7 +177,7 @@ def _readers(
             copy = pixel - origin.to(tl.int32)
             first = tl.where(pixel == 0, 0, tl.maximum(copy, 0))
             count = tl.where(pixel == inputs - 1, outputs, tl.minimum(copy + 1, outputs)) - first
-        else:  # its copy, and its mirror image at either end, the earlier one first
+        else:  # reflection: the pixel's own copy, and up to two mirror images, the left one first
             left, right = _mirror_images(pixel, inputs, outputs, origin)
             first = tl.where(left >= 0, left, right)
             count = 1 + (left >= 0).to(tl.int32) + (right >= 0).to(tl.int32)
@@ -194,7 +198,7 @@ def _reader(
     RULE: tl.constexpr,
     EXISTS: tl.constexpr,
 ) -> Any:
-    """One output that reads each pixel, and its weight, which is zero if there is none."""
+    """Each pixel's reader number `turn`, and its weight. A pixel with fewer readers gets zero."""
     if not EXISTS:
         output, weight = 0, 1
     elif RULE == _BY_TABLE:

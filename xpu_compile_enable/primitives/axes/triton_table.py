@@ -1,6 +1,6 @@
 """Writes, for each pixel of one axis, the outputs that read it and their weights.
 
-`plain.py` has the same rules, seen from the outputs.
+`plain.py` has the same rules the other way round: it lists the pixels that each output reads.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ def write_table(
     RULE: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """`readers` gets each pixel's first output and their count, and `weights` is [most, inputs]."""
+    """`readers` gets each pixel's first reader and their count. `weights` is [most, inputs]."""
     entry = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     pixel, turn = entry % inputs, entry // inputs
     origin, step, radius = origin.to(tl.int64), step.to(tl.int64), radius.to(tl.int64)
@@ -96,7 +96,7 @@ def _filter_weight(
             tap = (place >> bits) + step
             reads_it = tl.minimum(tl.maximum(tap, 0), last) == pixel
             weight += tl.where(reads_it, _filter(place - (tap << bits), radius, dtype, RULE), 0)
-    else:  # what is left of the filter inside the image sums to one
+    else:  # the filter is cut off at the image's edges, and the remainder is scaled to sum to one
         first = tl.maximum((place - radius) >> bits, 0)
         total = tl.zeros(place.shape, dtype)
         for step in range(tl.minimum((2 * radius >> bits) + 2, inputs).to(tl.int32)):

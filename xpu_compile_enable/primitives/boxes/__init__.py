@@ -1,4 +1,8 @@
-"""Pooling the bins of boxes: a table of row weights and one of column weights for each box."""
+"""The RoI operators: cut each box into bins, and pool the part of the map under each bin.
+
+A pixel's weight in a bin is a row weight times a column weight, which the backward makes use of. A
+box is *bad* if it is not finite, or if its batch index names no image.
+"""
 
 from __future__ import annotations
 
@@ -14,35 +18,35 @@ from ...runtime.self_check import wave
 from ...runtime.tensors import is_channels_last, working_dtype
 from ...runtime.tuning import channel_class
 from . import plain
-from .rules import MAX_BINS, MAX_SIDE, Pooling, Rule, is_good, names_an_image
+from .rules import MAX_BINS, MAX_SIDE, Pooling, Rule, is_valid, names_an_image
 
-__all__ = ["Pooling", "Rule", "is_good", "max_pool", "pool", "pool_backward"]
+__all__ = ["Pooling", "Rule", "is_valid", "max_pool", "pool", "pool_backward"]
 
 
 def pool(input: Tensor, rois: Tensor, pooling: Pooling, route: str) -> Any:
     """The mean of each bin's samples. A bad box gives a row of NaN.
 
-    If position-sensitive, it comes with each output's input channel, which a stock backward reads.
+    Position-sensitive pooling also returns each output's input channel, for a stock backward.
     """
     _check(input, rois, input.shape, pooling)
     if not (input.numel() and rois.numel()):
-        output = _of_nothing(input, rois, pooling)
+        output = _output_of_empty_input(input, rois, pooling)
         return (output, plain.channel_mapping(output)) if pooling.position_sensitive else output
     return POOL(route, input, rois.contiguous(), pooling)
 
 
 def max_pool(input: Tensor, rois: Tensor, pooling: Pooling, route: str) -> tuple[Tensor, Tensor]:
-    """Each bin's first maximum and its pixel, or 0 and -1. A bad box gives a row of NaN."""
+    """Each bin's first maximum and its pixel. An empty bin gives 0 and -1, and a bad box NaN."""
     _check(input, rois, input.shape, pooling)
     if not (input.numel() and rois.numel()):
-        output = _of_nothing(input, rois, pooling)
+        output = _output_of_empty_input(input, rois, pooling)
         return output, torch.full_like(output, -1, dtype=torch.int32)
     return MAX_POOL(route, input, rois.contiguous(), pooling)
 
 
-def _of_nothing(input: Tensor, rois: Tensor, pooling: Pooling) -> Tensor:
+def _output_of_empty_input(input: Tensor, rois: Tensor, pooling: Pooling) -> Tensor:
     shape = (len(rois), input.shape[1] // pooling.planes, pooling.rows, pooling.columns)
-    return input.new_full(shape, 0 if len(input) else torch.nan)  # with no image, no box is good
+    return input.new_full(shape, 0 if len(input) else torch.nan)  # with no image, every box is bad
 
 
 def pool_backward(
@@ -67,7 +71,7 @@ def pool_backward(
 
 
 def _check(values: Tensor, rois: Tensor, input_shape: Sequence[int], pooling: Pooling) -> None:
-    """RuntimeError is what the stock kernels raise for these, and so what callers catch."""
+    """Refuse bad arguments. The stock kernels raise RuntimeError, so callers catch that type."""
     working_dtype(values)
     if len(input_shape) != 4:
         raise RuntimeError(f"input must have the shape [N, C, H, W], not {list(input_shape)}")
@@ -84,7 +88,7 @@ def _check(values: Tensor, rois: Tensor, input_shape: Sequence[int], pooling: Po
         )
     if input_shape[1] % pooling.planes:
         raise RuntimeError("input channels must be a multiple of pooling height * pooling width")
-    if rois.is_cpu:  # elsewhere, looking would make us wait for the device
+    if rois.is_cpu:  # on a GPU, reading the boxes would make the host wait
         outside = ~names_an_image(rois, input_shape[0])
         if outside.any():
             row = int(outside.nonzero()[0])

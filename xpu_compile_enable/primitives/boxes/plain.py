@@ -10,7 +10,7 @@ from torch import Tensor
 from ...runtime.tensors import slices, working_dtype
 from ..sorted_sums.plain import CsrMatrix, add_at
 from .plain_samples import Bins
-from .rules import Pooling, Rule, is_good
+from .rules import Pooling, Rule, is_valid
 
 _BINS_AT_ONCE = 2**16
 _PIXELS_AT_ONCE = 2**19
@@ -24,7 +24,7 @@ def pool(input: Tensor, rois: Tensor, pooling: Pooling) -> Tensor | tuple[Tensor
     output = input.new_empty(len(rois), maps.shape[1], pooling.rows, pooling.columns)
     for group in _box_groups(rois, pooling):
         bins = Bins(rois[group].to(dtype), input.shape, pooling)
-        undefined = ~bins.good
+        undefined = ~bins.valid
         if pooling.position_sensitive and pooling.rule == Rule.ALIGN:
             undefined |= bins.lack_samples()  # ps_roi_align divides zero by zero
         for channels, total in _totals(output[group], dtype):
@@ -83,12 +83,12 @@ def max_pool(input: Tensor, rois: Tensor, pooling: Pooling) -> tuple[Tensor, Ten
     def by_box(cells: Tensor) -> Tensor:
         return cells.view(len(rois), pooling.rows, pooling.columns, -1).movedim(3, 1).contiguous()
 
-    bad = ~bins.good[:, None, None, None]
+    bad = ~bins.valid[:, None, None, None]
     return by_box(output).masked_fill_(bad, torch.nan), by_box(argmax.int()).masked_fill_(bad, -1)
 
 
 def _stack_planes(maps: Tensor, pooling: Pooling) -> Tensor:
-    """With each bin's channels one below the other, a position-sensitive map is a taller one."""
+    """Stack the planes of a position-sensitive map, one for each bin, into an ordinary tall map."""
     return maps.reshape(len(maps), maps.shape[1] // pooling.planes, -1, maps.shape[3])
 
 
@@ -97,7 +97,10 @@ def _box_groups(rois: Tensor, pooling: Pooling) -> Iterator[slice]:
 
 
 def _totals(result: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]]:
-    """Zeroed sums for `result`: itself, or float32 stand-ins for a few channels at a time."""
+    """Yield some channels of `result` at a time, with zeros in which the caller sums them.
+
+    Half precision is summed in float32 scratch, which is then copied into `result`.
+    """
     if result.dtype == dtype:
         yield slice(None), result.zero_()
         return
@@ -108,7 +111,7 @@ def _totals(result: Tensor, dtype: torch.dtype) -> Iterator[tuple[slice, Tensor]
 
 
 def _taps_by_window(bins: Bins, maps: Tensor) -> Iterator[tuple[Window, Tensor, Tensor, Tensor]]:
-    """Each window's taps, with their pixels counted from its start."""
+    """Cut the maps into windows, and yield each window's taps, counting from its first pixel."""
     count, _, height, width = maps.shape
     for taps in bins.taps():
         lowest, highest = 0, count * height * width
@@ -128,7 +131,10 @@ def _taps_by_window(bins: Bins, maps: Tensor) -> Iterator[tuple[Window, Tensor, 
 
 
 def _add_product(total: Tensor, matrix: CsrMatrix, source: Tensor) -> None:
-    """Both are [batch, channels, y, x], and the matrix counts their cells through the batch."""
+    """Add `matrix @ source` to `total`, for each channel.
+
+    Both tensors are [batch, channels, y, x], and the matrix indexes their flattened batch, y and x.
+    """
     cells = max(total[:, 0].numel(), source[:, 0].numel())
     for channels in slices(total.shape[1], _BYTES_AT_ONCE // (cells * total.element_size())):
         part = total[:, channels].movedim(1, -1)
@@ -140,9 +146,9 @@ def _add_at_maxima(
     total: Tensor, grad: Tensor, argmax: Tensor, rois: Tensor, pooling: Pooling
 ) -> None:
     images, channels, height, width = total.shape
-    good = is_good(rois, images, pooling.scale)[:, None, None, None]
+    valid = is_valid(rois, images, pooling.scale)[:, None, None, None]
     for group in slices(len(rois), _PIXELS_AT_ONCE // grad[0].numel()):
-        chosen = (good[group] & (argmax[group] >= 0)).nonzero(as_tuple=True)
+        chosen = (valid[group] & (argmax[group] >= 0)).nonzero(as_tuple=True)
         plane = rois[group, 0][chosen[0]].long() * channels + chosen[1]
         positions = plane * (height * width) + argmax[group][chosen]
         add_at(total.view(-1), positions, grad[group][chosen].to(total.dtype))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from ...runtime.tensors import slices
-from .rules import FAR, Pooling, Rule, is_good
+from .rules import FAR, Pooling, Rule, is_valid
 
 _SAMPLES_AT_ONCE = 400_000  # in float32. Their taps and lists take about 130 MiB.
 
@@ -29,12 +29,12 @@ class Bins:
     def __init__(self, rois: Tensor, input_shape: Sequence[int], pooling: Pooling) -> None:
         images, _, self.height, self.width = input_shape
         self.pooling = pooling
-        self.good = is_good(rois, images, pooling.scale)
-        rois = rois.where(self.good[:, None], 0)
+        self.valid = is_valid(rois, images, pooling.scale)
+        rois = rois.where(self.valid[:, None], 0)
         self.image = rois[:, 0].long()
 
         cells = [(x, y) for y in range(pooling.rows) for x in range(pooling.columns)]
-        # Tensors, because dividing by a number multiplies by its reciprocal on some devices.
+        # A tensor, because some devices divide by a Python number through its reciprocal.
         constants = rois.new_tensor(
             [(self.width, self.height), (pooling.columns, pooling.rows), *cells]
         )
@@ -51,7 +51,7 @@ class Bins:
     def taps(self) -> Iterator[Taps]:
         """The four taps of every sample near the map, a bounded number at a time."""
         first, near = self._near_the_map()
-        near = (near.long() * self.good[:, None, None]).flatten(0, 1)
+        near = (near.long() * self.valid[:, None, None]).flatten(0, 1)
         geometry = torch.stack([self.origin, self.extent, self.count, first], 2).flatten(0, 1)
         sizes = near[:, 0] * near[:, 1]
         ends = sizes.cumsum(0)
@@ -64,7 +64,7 @@ class Bins:
             yield self._taps_of(bin, steps, *geometry[bin].unbind(1))
 
     def _near_the_map(self) -> tuple[Tensor, Tensor]:
-        """The first sample that may count, and how many may: so a huge box costs no more."""
+        """The first sample that may lie on the map, and how many may. This bounds a huge box."""
         if self.pooling.ratio > 0:
             return torch.zeros_like(self.count), self.count
         count = self.count.clamp(min=0)
@@ -95,7 +95,7 @@ class Bins:
             plane = plane * bins + bin % bins
         x, y = low.long().unbind(1)
         pixel = (plane * self.height + y) * self.width + x
-        # A corner past the map's edge has no weight, and is dropped with the others that have none.
+        # A corner past the map's edge has weight zero, and the caller drops all such taps.
         corners = pixel[:, None] + pixel.new_tensor([0, 1, self.width, self.width + 1])
         return Taps(bin, corners, (weights[:, 1, :, None] * weights[:, 0, None, :]).flatten(1))
 

@@ -32,8 +32,8 @@ _GATHER_MAXIMA = Tuning(
     intel=_GATHER.intel,
 )
 _GATHER_CROWDED = Tuning(
-    nvidia=dict(CHANNELS=4, BOXES=512, UNROLL=4, ABREAST=32, TILES=128, num_warps=1),
-    intel=dict(CHANNELS=1, BOXES=64, UNROLL=1, ABREAST=16, TILES=32, num_warps=1),
+    nvidia=dict(CHANNELS=4, BOXES=512, UNROLL=4, QUEUES=32, TILES=128, num_warps=1),
+    intel=dict(CHANNELS=1, BOXES=64, UNROLL=1, QUEUES=16, TILES=32, num_warps=1),
 )
 
 # The tables may take this many bytes, or a fifth of the gradients that come in and go out.
@@ -97,7 +97,7 @@ def pool_backward(
 
     traffic = grad.nbytes + images * input_shape[1] * height * width * grad.itemsize
     at_once = max(_TABLE_BYTES, traffic // 5) // (table * dtype.itemsize + 4 * index)
-    at_once -= at_once % 8 if at_once > 8 else 0  # misaligned groups would be compiled for anew
+    at_once -= at_once % 8 if at_once > 8 else 0  # a misaligned group would cause a new compile
     result = unfilled(input_shape, grad.dtype if boxes <= at_once else dtype, device)
     for group in slices(boxes, at_once):
         count = group.stop - group.start
@@ -127,7 +127,10 @@ def pool_backward(
 
 
 def _turns_before_it_is_crowded(boxes: int, bins: int, pixels: int) -> int:
-    """Well above the boxes that reach a tile when they are spread evenly."""
+    """How many boxes a tile takes before it is left to `gather_crowded_tiles`.
+
+    The limit is well above the number of boxes that reach a tile when they are spread evenly.
+    """
     turns = _LEAST_TURNS * max(1, boxes * bins // pixels)
     return turns if boxes > 4 * turns else boxes  # a small crowd is not worth the second launch
 

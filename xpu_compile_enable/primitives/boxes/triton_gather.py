@@ -1,7 +1,7 @@
 """The backward kernels: each tile of pixels gathers from the boxes that reach it.
 
-A tile takes its boxes one after another, so one under hundreds of them would hold up all the rest.
-It gives up at a limit instead, and a second kernel does that tile, several boxes at a time.
+A tile takes its boxes one after another, so a tile under hundreds of boxes would hold up the whole
+kernel. Such a *crowded* tile gives up at a limit, and a second kernel sums it in parallel queues.
 """
 
 from __future__ import annotations
@@ -41,7 +41,10 @@ def gather_tiles(
     BOXES: tl.constexpr,
     UNROLL: tl.constexpr,
 ) -> None:
-    """With `resume`, add to `result`. `crowded` tells which tiles gave up, and so added nothing."""
+    """Write each tile of `result`, or if `resume` is not zero, add to it.
+
+    A tile that gives up adds nothing, and is marked in `crowded`.
+    """
     tile = tl.program_id(0)
     gave_up = _gather(
         grad, argmax, weights, reach, result, tile, limit, resume,
@@ -74,10 +77,10 @@ def gather_crowded_tiles(
     CHANNELS: tl.constexpr,
     BOXES: tl.constexpr,
     UNROLL: tl.constexpr,
-    ABREAST: tl.constexpr,
+    QUEUES: tl.constexpr,
     TILES: tl.constexpr,
 ) -> None:
-    """Each program looks after tiles that lie far apart, since crowded ones are neighbours."""
+    """Sum the tiles that gave up. They cluster, so each program takes tiles that lie far apart."""
     own = tl.program_id(0) + tl.arange(0, TILES) * tl.num_programs(0)
     waiting = tl.where(tl.load(crowded + own, own < tiles, 0) != 0, own, NOTHING)
     tile = tl.min(waiting)
@@ -86,7 +89,7 @@ def gather_crowded_tiles(
         _gather(
             grad, argmax, weights, reach, result, tile, no_limit, resume,
             channels, boxes, height, width, rows, columns,
-            RULE, SENSITIVE, CHANNELS_LAST, TILE_Y, TILE_X, CHANNELS, BOXES, UNROLL, ABREAST,
+            RULE, SENSITIVE, CHANNELS_LAST, TILE_Y, TILE_X, CHANNELS, BOXES, UNROLL, QUEUES,
         )  # fmt: skip
         waiting = tl.where(waiting == tile, NOTHING, waiting)
         tile = tl.min(waiting)
@@ -116,9 +119,9 @@ def _gather(
     CHANNELS: tl.constexpr,
     BOXES: tl.constexpr,
     UNROLL: tl.constexpr,
-    ABREAST: tl.constexpr,
+    QUEUES: tl.constexpr,
 ) -> tl.tensor:
-    """Sum one tile's boxes in ABREAST queues, or return 1 if that takes over `limit` turns."""
+    """Sum one tile's boxes in QUEUES queues, or return 1 if that takes over `limit` turns."""
     planes = rows * columns if SENSITIVE else 1
     tiles_y, tiles_x = tl.cdiv(height, TILE_Y), tl.cdiv(width, TILE_X)
     tile_x, tile_y, layer = tile % tiles_x, tile // tiles_x % tiles_y, tile // tiles_x // tiles_y
@@ -129,25 +132,26 @@ def _gather(
     lane = channel if CHANNELS_LAST else channel.to(tl.int64) * rows * columns
     pitch = channels if CHANNELS_LAST else 1
     pixel = (tile_y * TILE_Y + y).to(tl.int64) * width + tile_x * TILE_X + x
-    queues = tl.arange(0, ABREAST)[:, None] + tl.arange(0, BOXES // ABREAST)[None, :] * ABREAST
-    # Each queue keeps to one lane only if Triton cannot see that its weights are adjacent.
-    one = 1 if ABREAST == 1 else tl.minimum(rows, 1)
+    queues = tl.arange(0, QUEUES)[:, None] + tl.arange(0, BOXES // QUEUES)[None, :] * QUEUES
+    # A 1 that the compiler cannot fold. If Triton saw that a queue's weights are adjacent, it would
+    # spread that queue over several threads.
+    one = 1 if QUEUES == 1 else tl.minimum(rows, 1)
 
-    sums = tl.zeros([ABREAST, TILE_Y, TILE_X, CHANNELS], weights.dtype.element_ty)
+    sums = tl.zeros([QUEUES, TILE_Y, TILE_X, CHANNELS], weights.dtype.element_ty)
     gave_up = tl.full([], 0, tl.int32)
     for block in range(0, boxes, BOXES):
         waiting = _reaching(reach, block + queues, boxes, image, tile_y, tile_x)
         turn = tl.min(waiting, 1)
         while (tl.min(turn) < NOTHING) & (limit > 0):
-            box = (tl.min(turn) if ABREAST == 1 else turn[:, None, None, None]).to(tl.int64)
+            box = (tl.min(turn) if QUEUES == 1 else turn[:, None, None, None]).to(tl.int64)
             x_weights, y_weights, x_bins, y_bins = tables_of(
                 box, boxes, weights, reach, tiles_y, tiles_x, rows, columns, TILE_Y, TILE_X
             )
             first_row, end_row, most_rows = _bins(
-                y_bins + tile_y, box, plane // columns, SENSITIVE, ABREAST
+                y_bins + tile_y, box, plane // columns, SENSITIVE, QUEUES
             )
             first_column, end_column, most_columns = _bins(
-                x_bins + tile_x, box, plane % columns, SENSITIVE, ABREAST
+                x_bins + tile_x, box, plane % columns, SENSITIVE, QUEUES
             )
             y_weights = y_weights + tile_y.to(tl.int64) * rows * TILE_Y + y[None] * one
             x_weights = x_weights + tile_x.to(tl.int64) * columns * TILE_X + x[None] * one
@@ -155,7 +159,7 @@ def _gather(
                 row = first_row + down
                 row_start = box * channels * rows * columns + row * columns * pitch + lane[None]
                 row_weight = tl.load(y_weights + row * TILE_Y, row < end_row, 0)
-                line = tl.zeros([ABREAST, 1, TILE_X, CHANNELS], sums.dtype)
+                line = tl.zeros([QUEUES, 1, TILE_X, CHANNELS], sums.dtype)
                 for group in range(0, most_columns, UNROLL):
                     for step in tl.static_range(UNROLL):  # so that the loads overlap
                         column = first_column + group + step
@@ -193,7 +197,7 @@ def _reaching(
     tile_y: tl.tensor,
     tile_x: tl.tensor,
 ) -> tl.tensor:
-    """These boxes' numbers, with NOTHING for each that does not reach the tile."""
+    """The numbers in `box`, with NOTHING in place of each box that does not reach the tile."""
     exists = box < boxes
     reaches = tl.load(reach + box, exists, -1) == image
     reaches &= tl.load(reach + boxes + box, exists, 0) <= tile_y
@@ -209,12 +213,12 @@ def _bins(
     box: tl.tensor,
     own_bin: tl.tensor,
     SENSITIVE: tl.constexpr,
-    ABREAST: tl.constexpr,
+    QUEUES: tl.constexpr,
 ) -> Any:
     """Each queue's range of bins that touch a tile, and the longest range's length."""
     packed = tl.load(entry, box < NOTHING, 0)
     first, end = packed & 0xFFFF, packed >> 16
     if SENSITIVE:  # a plane takes only its own bin
         first, end = tl.maximum(first, own_bin), tl.minimum(end, own_bin + 1)
-    longest = end - first if ABREAST == 1 else tl.max(end - first)
+    longest = end - first if QUEUES == 1 else tl.max(end - first)
     return first, end, longest

@@ -8,7 +8,7 @@ import triton.language as tl
 from ...runtime.launching import Kernel
 from .triton_samples import ALIGN, cut_bin, load_box, sample_taps, samples_between
 
-# With more samples than this in a bin, the lanes share out its samples instead of the bins.
+# Each lane normally takes one bin. If a bin has more samples than this, each lane takes a sample.
 _CROWDED = tl.constexpr(64)
 
 
@@ -38,7 +38,7 @@ def pool_bins(
     first_bin = tl.program_id(0) % tl.cdiv(bins, BINS) * BINS
     channel = tl.program_id(1) * CHANNELS + tl.arange(0, CHANNELS)[None, :]
     image, x0, y0, x1, y1 = load_box(rois + box * 5, images, scale)
-    # With each bin's channels one below the other, a position-sensitive map is a taller one.
+    # The planes of a position-sensitive map, one for each bin, are read as one tall map.
     area = tl.full([], 1, tl.int64) * height * width * (bins if SENSITIVE else 1)
     source = input + image * area * channels + (channel if CHANNELS_LAST else channel * area)
     pitch = channels if CHANNELS_LAST else 1

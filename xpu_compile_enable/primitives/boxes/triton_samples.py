@@ -1,7 +1,7 @@
 """Where the bins of boxes sample the map. `plain_samples.py` says the same in plain operations.
 
-A sample's weight jumps at the map's edge, and their number with the box's size. So the arithmetic
-follows the stock CPU kernel to the bit: exact division, and no fused multiply-add.
+A rounding error can move a sample off the map, or change the number of samples in a bin. So the
+arithmetic follows the stock CPU kernel to the bit: exact division, and no fused multiply-add.
 """
 
 from __future__ import annotations
@@ -27,7 +27,10 @@ def divide(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _product(a: tl.tensor, b: tl.tensor) -> tl.tensor:
-    """Rounded before anything is added to it. Intel's Triton ignores `enable_fp_fusion=False`."""
+    """`a * b`, rounded before anything is added to it.
+
+    Intel's Triton ignores `enable_fp_fusion=False`, but cannot fuse across this `where`.
+    """
     product = a * b
     return tl.where(tl.abs(product) < float("inf"), product, float("nan"))
 
@@ -39,10 +42,10 @@ def load_box(roi: tl.tensor, images: tl.tensor, scale: tl.tensor) -> Any:
     x0, y0 = _product(tl.load(roi + 1), scale), _product(tl.load(roi + 2), scale)
     x1, y1 = _product(tl.load(roi + 3), scale), _product(tl.load(roi + 4), scale)
     finite = (tl.abs(x1 - x0) < float("inf")) & (tl.abs(y1 - y0) < float("inf"))
-    good = finite & (index > -1) & (index < images)
-    x0, x1 = tl.where(good, x0, 0), tl.where(good, x1, 0)
-    y0, y1 = tl.where(good, y0, 0), tl.where(good, y1, 0)
-    return tl.where(good, index, -1).to(tl.int32), x0, y0, x1, y1
+    valid = finite & (index > -1) & (index < images)
+    x0, x1 = tl.where(valid, x0, 0), tl.where(valid, x1, 0)
+    y0, y1 = tl.where(valid, y0, 0), tl.where(valid, y1, 0)
+    return tl.where(valid, index, -1).to(tl.int32), x0, y0, x1, y1
 
 
 @triton.jit

@@ -10,7 +10,7 @@ import triton.language as tl
 from ...runtime.launching import Kernel
 from .triton_samples import cut_bin, load_box, sample_taps, samples_between
 
-NOTHING = tl.constexpr(2**30)
+NOTHING = tl.constexpr(2**30)  # stands for "no box" or "no tile", and loses in every minimum
 
 
 @Kernel

@@ -1,7 +1,8 @@
 """The gradient of the CTC loss.
 
-Its backward variables are the forward variables of the reversed problem, so the stock forward
-computes them. What is left is a sum over each class's states: its labels, or the blanks between.
+CTC's backward variables (beta) are the forward variables (alpha) of the reversed problem, so the
+stock forward can compute them. What is left is to add up, for each class, the states that emit it.
+A *state* is one label of a target, or one of the blanks around the labels.
 """
 
 from __future__ import annotations

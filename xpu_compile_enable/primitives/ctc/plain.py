@@ -23,7 +23,7 @@ def gradient(
     ramp = torch.arange(max(steps, states, batch), device=device)
     item, step, state = ramp[:batch, None], ramp[:steps], ramp[:states]
 
-    # A state is a label or the blank between two. Those past a target's end get the blank too.
+    # A state is a label or the blank between two. States past a target's end count as blanks.
     last_step, last_state = frame_count - 1 - step, 2 * label_count - state
     pool = F.pad(targets.flatten(), (0, 1), value=options.blank)
     label = pool[(start + state // 2).where((last_state > 0) & (state % 2 == 1), -1)]

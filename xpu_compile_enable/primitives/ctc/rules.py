@@ -11,13 +11,13 @@ from torch import Tensor
 
 
 class Options(NamedTuple):
-    frames: Sequence[int]  # of each sequence
-    labels: Sequence[int]
+    frames: Sequence[int]  # the length of each input sequence
+    labels: Sequence[int]  # the length of each target
     blank: int
     zero_infinity: bool
 
     def table(self, targets: Tensor) -> Tensor:
-        """[3, batch]: the frames, the labels, and where in the flat targets those start."""
+        """[3, batch]: each sequence's frames, its labels, and its start in the flat targets."""
         if targets.dim() == 2:
             starts = [row * targets.shape[1] for row in range(len(self.labels))]
         else:

@@ -27,7 +27,7 @@ def gradient(
 ) -> Tensor:
     (steps, batch, classes), states, device = log_probs.shape, log_alpha.shape[2], log_probs.device
     table, sizes = options.table(targets), (steps, batch, classes, states)
-    result = unfilled(log_probs.shape, log_probs.dtype, device)  # first, the reversed input
+    result = unfilled(log_probs.shape, log_probs.dtype, device)  # holds the reversed input first
     backwards = unfilled((batch, states // 2 + 1), torch.int64, device)
     grid = steps * batch, 1
     _reverse(grid, log_probs, targets, table, result, backwards, *sizes, **_REVERSE.on(device))
@@ -96,7 +96,7 @@ def _sum_states(
     CLASSES: tl.constexpr,
     STATES: tl.constexpr,
 ) -> None:
-    """One program has some classes of one frame."""
+    """Each program computes the gradient for some classes of one frame."""
     row = tl.program_id(0).to(tl.int64)
     step, item = row // batch, row % batch
     frames, last, loss = (

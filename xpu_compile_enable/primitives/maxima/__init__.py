@@ -1,4 +1,4 @@
-"""The backward of max pooling. Only the few windows over a pixel can have chosen it."""
+"""The backward of max pooling. A pixel's gradient comes from the few windows that cover it."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def backward(
     channels_last: bool,
     route: str,
 ) -> Tensor:
-    """`argmax` has each window's pixel, counted through the last dimensions of `input`."""
+    """`argmax` has the pixel that each window chose, as a flat index into the pooled axes."""
     working_dtype(grad)
     first = input.dim() - len(axes)
     expected = (*input.shape[:first], *[axis.outputs for axis in axes])

@@ -13,7 +13,7 @@ from .rules import Windows
 
 
 def backward(grad: Tensor, argmax: Tensor, axes: Sequence[Windows]) -> Tensor:
-    """[outer, *outputs, inner] to [outer, *inputs, inner], all contiguous."""
+    """Turn a gradient [outer, *outputs, inner] into [outer, *inputs, inner]. All are contiguous."""
     inputs, outer, inner = [axis.inputs for axis in axes], len(grad), grad.shape[-1]
     result = torch.zeros(outer, math.prod(inputs), inner, dtype=grad.dtype, device=grad.device)
     add_into(result, argmax.view(outer, -1, inner), grad.view(outer, -1, inner))

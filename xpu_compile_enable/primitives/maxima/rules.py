@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Windows(NamedTuple):
-    """Window `w` lies within `span` pixels from `w * step - padding`. Step 0 is adaptive."""
+    """Window `w` spans `span` pixels from `w * step - padding`. Adaptive pooling has step 0."""
 
     inputs: int
     outputs: int

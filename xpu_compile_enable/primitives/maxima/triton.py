@@ -1,4 +1,4 @@
-"""Adds up the windows that chose a pixel: from each chosen pixel, or from every pixel."""
+"""Gives each pixel the sum of the gradients of the windows that chose it as their maximum."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _GATHER = Tuning(nvidia=dict(BLOCK=256, num_warps=4), intel=dict(BLOCK=64, num_w
 
 
 def backward(grad: Tensor, argmax: Tensor, axes: Sequence[Windows]) -> Tensor:
-    """[outer, *outputs, inner] to [outer, *inputs, inner], all contiguous."""
+    """Turn a gradient [outer, *outputs, inner] into [outer, *inputs, inner]. All are contiguous."""
     outer, inner, inputs = grad.shape[0], grad.shape[-1], [axis.inputs for axis in axes]
     result = unfilled((outer, *inputs, inner), grad.dtype, grad.device)
     # With fewer windows than pixels, it is less work to start from the pixels that they chose.

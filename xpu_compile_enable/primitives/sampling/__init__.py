@@ -1,4 +1,4 @@
-"""Reading a map at coordinates, and both gradients of that.
+"""Reading a map at given coordinates, and the gradients for the map and for the coordinates.
 
 `input` is [N, C, *sides], `grid` is [N, samples, axes] with x first, and the output and its
 gradient are [N, C, samples]. A sample whose coordinate is NaN reads nothing, and adds nothing.
@@ -47,7 +47,7 @@ def input_gradient(
 
 
 def _is_empty(values: Tensor, grid: Tensor, sides: Sequence[int]) -> bool:
-    """It raises if they are too large, or not floating point."""
+    """Whether there is nothing to compute. Raises for sizes past the limit, and for integers."""
     working_dtype(values)
     check_pixel_count(max(math.prod(sides), grid.shape[1]))
     return not (values.numel() and grid.numel() and all(sides))
@@ -67,7 +67,7 @@ def _example(
     dtype: torch.dtype, grid_dtype: torch.dtype, channels: int, rank: int, sampler: Sampler
 ) -> tuple[Tensor, Tensor, Sampler]:
     grid = wave(grid_dtype, 2, 150, rank) * (5 if sampler.in_pixels else 1.25)
-    grid[1, :140] = grid[1, 0].clone() / 4  # so many on one spot have a kernel of their own
+    grid[1, :140] = grid[1, 0].clone() / 4  # a crowded pixel has a kernel of its own
     return wave(dtype, 2, channels, *(4, 5, 3)[:rank]), grid, sampler
 
 

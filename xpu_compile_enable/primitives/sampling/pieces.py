@@ -1,4 +1,4 @@
-"""Bounds the memory of a sort, by taking a few images at a time, or a part of one's samples."""
+"""Bounds the memory of a sort, by taking a few images at a time, or some samples of one image."""
 
 from __future__ import annotations
 

@@ -24,7 +24,7 @@ class _Tap(NamedTuple):
 
     pixel: Tensor
     weight: Tensor
-    slope: Tensor  # of the weight, by the grid's coordinate
+    slope: Tensor  # the derivative of the weight with respect to the grid's coordinate
 
 
 def sample(input: Tensor, grid: Tensor, sampler: Sampler) -> Tensor:
@@ -105,7 +105,7 @@ def _taps(coordinate: Tensor, side: int, sampler: Sampler) -> list[_Tap]:
             pixel.where(inside, 0).long(), weight.where(inside, 0), (slope * speed).where(inside, 0)
         )
 
-    if sampler.interpolation == Interpolation.CUBIC:  # it pads each pixel, not the coordinate
+    if sampler.interpolation == Interpolation.CUBIC:  # cubic pads each tap, not the coordinate
         pixels = [place.floor() + step for step in (-1, 0, 1, 2)]
         return [
             tap(

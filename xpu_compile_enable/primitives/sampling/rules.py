@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 
 class Interpolation(enum.IntEnum):
-    """With torch's codes."""
+    """The values are torch's codes for grid_sample's `mode`."""
 
     LINEAR = 0
     NEAREST = 1
@@ -15,7 +15,7 @@ class Interpolation(enum.IntEnum):
 
 
 class Padding(enum.IntEnum):
-    """With torch's codes."""
+    """The values are torch's codes for grid_sample's `padding_mode`."""
 
     ZEROS = 0
     BORDER = 1

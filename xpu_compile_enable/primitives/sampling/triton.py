@@ -1,4 +1,7 @@
-"""Launches the sampling kernels. Few channels sum in fixed point, and many by sorting."""
+"""Launches the sampling kernels.
+
+The input's gradient is summed in fixed point if it has few channels, and otherwise by sorting.
+"""
 
 from __future__ import annotations
 
@@ -100,7 +103,7 @@ def _with_pitches(input: Tensor) -> tuple[Tensor, tuple[int, int]]:
 def _launch(
     values: Tensor, grid: Tensor, sampler: Sampler, sides: Sequence[int]
 ) -> tuple[int, tuple[int, ...], dict[str, Any]]:
-    """The programs, the last numbers and the constants, which all the kernels share."""
+    """What all the kernels share: the count of programs, the trailing sizes, and the constants."""
     (images, samples, rank), tuning = grid.shape, _SAMPLES.on(grid.device)
     variant = dict(
         RANK=rank, TAPS=sampler.taps_per_axis, PADDING=int(sampler.padding),

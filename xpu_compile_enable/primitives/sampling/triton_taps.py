@@ -79,7 +79,7 @@ def _axis_tap(
     else:
         place, speed = ((coordinate + 1) * size - 1) * 0.5, size * 0.5
 
-    if TAPS == 4:  # it pads each pixel, not the coordinate
+    if TAPS == 4:  # cubic pads each tap, not the coordinate
         pixel = tl.floor(place) + (tap - 1)
         d, sign = tl.abs(place - pixel), tl.where(place < pixel, -1, 1)
         weight = tl.where(

@@ -15,8 +15,8 @@ from ..sorted_sums.plain import add_at
 _TERMS_AT_ONCE = 2**21  # each takes about 100 bytes
 
 
-def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> Tensor:
-    for positions, in_range, terms in _pieces(result, index, source, complaint):
+def add_into(result: Tensor, index: Tensor, source: Tensor, index_error: str = "") -> Tensor:
+    for positions, in_range, terms in _pieces(result, index, source, index_error):
         terms = terms.where(in_range, False)
         if result.is_complex():
             for half, values in enumerate((terms.real, terms.imag)):
@@ -33,22 +33,23 @@ def _add(flat: Tensor, positions: Tensor, terms: Tensor) -> None:
         flat.index_put_((positions,), terms, accumulate=True)
 
 
-def assign(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> Tensor:
-    for positions, in_range, terms in _pieces(result, index, source, complaint):
+def assign(result: Tensor, index: Tensor, source: Tensor, index_error: str = "") -> Tensor:
+    for positions, in_range, terms in _pieces(result, index, source, index_error):
         positions, order = positions[in_range].sort(stable=True)
-        # Every term writes the value of its slot's last, so their order does not matter.
+        # Each term writes the value of its slot's last term, so the order of writes cannot matter.
         last = torch.searchsorted(positions, positions, right=True) - 1
         result.view(-1)[positions] = terms[in_range][order[last]]
     return result
 
 
-def multiply_into(result: Tensor, index: Tensor, source: Tensor, complaint: str = "") -> None:
+def multiply_into(result: Tensor, index: Tensor, source: Tensor, index_error: str = "") -> None:
     flat = result.view(-1)
     dtype = working_dtype(source) if source.is_floating_point() else source.dtype
-    for positions, in_range, terms in _pieces(result, index, source, complaint):
+    for positions, in_range, terms in _pieces(result, index, source, index_error):
         positions, order = positions.sort(stable=True)
         products = terms.where(in_range, True)[order].to(dtype)
-        # Each doubling takes in as many earlier terms again, until a slot's last has them all.
+        # A prefix product: each round doubles the number of earlier terms that a product includes,
+        # until the last product of each slot includes all of the slot's terms.
         for reach in (2**power for power in range((index.shape[1] - 1).bit_length())):
             same = positions[reach:] == positions[:-reach]
             products[reach:] = (products[reach:] * products[:-reach]).where(same, products[reach:])
@@ -57,11 +58,11 @@ def multiply_into(result: Tensor, index: Tensor, source: Tensor, complaint: str 
 
 
 def _pieces(
-    result: Tensor, index: Tensor, source: Tensor, complaint: str
+    result: Tensor, index: Tensor, source: Tensor, index_error: str
 ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-    """Some whole lines at a time: each term's position, whether it is in range, and its value.
+    """For a few lines at a time: each term's position, whether it is in range, and its value.
 
-    Positions count through the flat result. A term out of range gets the nearest in its line.
+    A position is an index into the flat result. A term out of range gets the nearest valid slot.
     """
     (outer, slots, inner), device = result.shape, index.device
     lines = _TERMS_AT_ONCE // index.shape[1]
@@ -69,8 +70,8 @@ def _pieces(
         named = index[some, :, part]
         slot = named.clamp(0, slots - 1)
         in_range = (slot == named).flatten()
-        if complaint:
-            assert_on_device(in_range.all(), complaint)
+        if index_error:
+            assert_on_device(in_range.all(), index_error)
         first_slot = torch.arange(some.start, some.stop, device=device)[:, None, None] * slots
         positions = (first_slot + slot) * inner + torch.arange(part.start, part.stop, device=device)
         yield positions.flatten(), in_range, source[some, :, part].flatten()

@@ -18,30 +18,38 @@ from ...runtime.tuning import Tuning, blocks
 from ..sorted_sums.triton import add_rows
 from . import triton_fixed_point as fixed_point
 from . import triton_short_lists
-from .rules import MAX_TERMS, Way, way_to_add
+from .rules import MAX_TERMS, Method, method_of_adding
 from .triton_fixed_point import take_term
 
 _TERMS = Tuning(nvidia=dict(BLOCK=512, num_warps=4), intel=dict(BLOCK=64, num_warps=4))
 _WINNERS_AT_ONCE = 2**25  # slots, of four bytes each
 
-# What a launch does with each term. The last three settle slots that got different values.
+# What a launch of `_visit_terms` does with each term:
+#   _ADD         add it to its slot, which no other term names
+#   _KEY         write its destination as a key for sorting
+#   _PEAK, _SUM  the two passes of a sum in fixed point
+#   _STORE       write it to its slot, where any one of several terms wins
+#   _COMPARE     mark the call as contested if the slot holds another value than this term
+#   _CLAIM       in a contested call, find the number of each slot's last term
+#   _STORE_LAST  in a contested call, write each slot's last term
 _ADD, _KEY, _PEAK, _SUM, _STORE, _COMPARE, _CLAIM, _STORE_LAST = map(tl.constexpr, range(8))
 
-# The flag of a call. An index out of range makes it zero, a launch before _COMPARE looks at it.
+# The values of a call's flag. An index out of range sets the flag to zero, which fails the
+# assertion. That happens in _STORE, so _COMPARE sees the zero and leaves it.
 _UNCONTESTED, _CONTESTED = tl.constexpr(1), tl.constexpr(2)
 
 Part = tuple[slice, slice, slice]  # of the result
 
 
-def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> Tensor:
-    (outer, slots, inner), terms, way = result.shape, index.shape[1], way_to_add(result, index)
-    flag = _new_flag(result.device)
-    if way == Way.ALONE:
+def add_into(result: Tensor, index: Tensor, source: Tensor, index_error: str) -> Tensor:
+    (outer, slots, inner), terms = result.shape, index.shape[1]
+    method, flag = method_of_adding(result, index), _new_flag(result.device)
+    if method == Method.ONE_TERM:
         for part in _parts(result, *_lines_at_once(result, MAX_TERMS), slots):
             _launch(_ADD, part, result, index, source, flag)
-    elif way == Way.SHORT_LISTS:
+    elif method == Method.SHORT_LISTS:
         triton_short_lists.add_rows(result, index, source, flag)
-    elif way == Way.SORTED:
+    elif method == Method.SORTED:
         keys = unfilled((outer * terms, 1), torch.int32, result.device)
         every_row = slice(0, outer), slice(0, slots), slice(0, 1)
         _launch(_KEY, every_row, result, index, source, flag, keys)
@@ -60,32 +68,32 @@ def add_into(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> T
             a, b, c = (run.stop - run.start for run in part)
             start = (part[0].start * slots + part[1].start) * inner + part[2].start
             sums.finish(result, start, a * b * c, (b, c, slots, inner))
-    return _checked(result, flag, complaint)
+    return _checked(result, flag, index_error)
 
 
-def assign(result: Tensor, index: Tensor, source: Tensor, complaint: str) -> Tensor:
-    """Stores every term, and only if two differ for one slot, finds each slot's last."""
+def assign(result: Tensor, index: Tensor, source: Tensor, index_error: str) -> Tensor:
+    """Store every term. Only if two terms for one slot differ, find and store each slot's last."""
     slots, terms, flag = result.shape[1], index.shape[1], _new_flag(result.device)
     if terms == 1:
         for part in _parts(result, *_lines_at_once(result, MAX_TERMS), slots):
             _launch(_STORE, part, result, index, source, flag)
-        return _checked(result, flag, complaint)
+        return _checked(result, flag, index_error)
     window = min(slots, _WINNERS_AT_ONCE)
     lines = _lines_at_once(result, min(MAX_TERMS // terms, _WINNERS_AT_ONCE // window))
     winners = unfilled((lines[0] * window * lines[1],), torch.int32, result.device)
     for part in _parts(result, *lines, window):
         for step in (_STORE, _COMPARE, _CLAIM, _STORE_LAST):
             _launch(step, part, result, index, source, flag, winners)
-    return _checked(result, flag, complaint)
+    return _checked(result, flag, index_error)
 
 
 def _new_flag(device: torch.device) -> Tensor:
     return unfilled((1,), torch.int32, device).fill_(_UNCONTESTED.value)
 
 
-def _checked(result: Tensor, flag: Tensor, complaint: str) -> Tensor:
-    if complaint:
-        assert_on_device(flag, complaint)
+def _checked(result: Tensor, flag: Tensor, index_error: str) -> Tensor:
+    if index_error:
+        assert_on_device(flag, index_error)
     return result
 
 
@@ -148,8 +156,11 @@ def _visit_terms(
     STEP: tl.constexpr,
     BLOCK: tl.constexpr,
 ) -> None:
-    """One step for the terms of one part. `marks` has sort keys, or its peaks or winners."""
-    if STEP >= _CLAIM:  # noqa: SIM102 (this one is decided as it compiles)
+    """Do STEP for the terms of one part of the result.
+
+    Depending on STEP, `marks` holds the sort keys, the largest exponents, or each slot's last term.
+    """
+    if STEP >= _CLAIM:  # noqa: SIM102 (the outer condition is decided at compile time)
         if tl.load(flag) == _UNCONTESTED:
             return
     own = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -183,7 +194,8 @@ def _visit_terms(
         lost = live & (tl.load(target, live, 0) != value)
         tl.store(marks + mark, 0, lost)
         tl.store(flag + own * 0, _CONTESTED, lost & (tl.load(flag) == _UNCONTESTED))
-    elif STEP == _CLAIM:  # other slots' marks hold anything, but all their terms are the same
+    elif STEP == _CLAIM:
+        # _COMPARE zeroed only the contested slots' marks. Any other slot has its value already.
         tl.atomic_max(marks + mark, term.to(tl.int32), live, sem="relaxed")
     else:
         tl.store(target, value, live & (tl.load(marks + mark, live, 0) == term))

@@ -1,7 +1,7 @@
 """Sums with no sort: integer atomics are associative, so their order cannot change a bit.
 
-A first pass finds each destination's largest exponent. A second adds its terms as 64-bit integers
-at that scale, and `finish` rounds each total once.
+A first pass finds each destination's *peak*: the largest exponent among its terms. A second pass
+adds the terms as 64-bit integers at that scale, and `finish` rounds each total once.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _NOT_FINITE = tl.constexpr(255)  # the exponent of Inf and NaN
 
 
 def lines_at_once(outer: int, inner: int, length: int) -> tuple[int, int]:
-    """Of outer × inner lines of destinations, how many to take each way, in even shares."""
+    """How many outer and how many inner lines fit the scratch at once, split into even shares."""
     lines = max(_AT_ONCE // length, 1)
     if lines < inner:
         return 1, blocks(inner, blocks(inner, lines))
@@ -31,16 +31,17 @@ def lines_at_once(outer: int, inner: int, length: int) -> tuple[int, int]:
 
 
 class Sums:
-    """Scratch for `size` destinations, of which none gets more than `terms` terms."""
+    """Scratch for `size` destinations, each of which gets at most `terms` terms."""
 
     def __init__(self, size: int, terms: int, device: torch.device) -> None:
         size += -size % _FINISH.on(device)["BLOCK"]  # so that `_finish` needs no mask
         self._memory = unfilled((3 * size,), torch.int32, device)
         self._scratch = self._memory[:size], self._memory[size:].view(torch.int64)
-        self.shift = 39 - terms.bit_length()  # 24 bits of mantissa, these, and room for all terms
+        # A total's 63 bits hold a 24-bit mantissa, shifted left by this, and the terms' carries.
+        self.shift = 39 - terms.bit_length()
 
     def start(self) -> tuple[Tensor, Tensor]:
-        """The peaks and the totals, at zero."""
+        """Zero the scratch, and return its peaks and its totals."""
         self._memory.zero_()
         return self._scratch
 
@@ -49,8 +50,8 @@ class Sums:
     ) -> None:
         """Write `count` sums to `result` from element `start` on.
 
-        With a `box`, add them to a part of [outer, slots, inner]. It has that part's slots and
-        inner size, and then the whole's.
+        With a `box`, add the sums to a part of a `result` of [outer, slots, inner] instead. The box
+        is the part's slots and inner size, and then the whole result's slots and inner size.
         """
         tuning = _FINISH.on(result.device)
         _finish(
@@ -70,7 +71,7 @@ def take_term(
     shift: tl.tensor,
     PEAKS: tl.constexpr,
 ) -> None:
-    """Every term passes through here twice: with PEAKS, and in a later launch, without."""
+    """Raise the destination's peak if PEAKS, or else add to its total. Each term needs both."""
     bits = term.to(tl.int32, bitcast=True)
     live &= (bits << 1) != 0
     field, fraction = bits >> 23 & 255, bits & 0x7FFFFF

@@ -1,4 +1,4 @@
-"""Adds wide rows with no sort, where a line has so few terms that each can look at them all."""
+"""Adds wide rows with no sort, for lines so short that each term can scan all the other terms."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ def _add_short_lists(
     CHANNELS: tl.constexpr,
     TERMS: tl.constexpr,
 ) -> None:
-    """The first term for a slot adds them all, in their order."""
+    """The program of a slot's first term adds all of that slot's terms, in their order."""
     line, term = (tl.program_id(0) // terms).to(tl.int64), tl.program_id(0) % terms
     index += line * index_outer
     slot = tl.load(index + term * index_term)

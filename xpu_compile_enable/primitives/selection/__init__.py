@@ -19,11 +19,12 @@ __all__ = ["DTYPES", "Rule", "select", "stable_order"]
 
 DTYPES = (*FLOATS, *INTEGERS)
 _KERNEL_DTYPES = FLOATS[:3]
-_LONGEST = 2**16  # for the kernel, which gives a line to one program. A sort uses the whole device
+# The kernel gives a whole line to one program. For longer lines, a sort is faster.
+_LONGEST = 2**16
 
 
 def select(lines: Tensor, rule: Rule, rank: int, route: str) -> tuple[Tensor, Tensor]:
-    """[outer, length, inner] to values and indices of [outer, inner]."""
+    """From [outer, length, inner], select each line's value and its index, as [outer, inner]."""
     if lines.dtype not in _KERNEL_DTYPES or lines.shape[1] > _LONGEST:
         return plain.select(lines, rule, rank)
     return SELECT(route, lines, rule, rank)

@@ -8,7 +8,7 @@ from .rules import Rule
 
 
 def stable_order(values: Tensor, dim: int, descending: bool = False) -> Tensor:
-    if values.is_floating_point():  # a GPU's sort takes a NaN with its sign set for the smallest
+    if values.is_floating_point():  # a GPU's sort would put a NaN with its sign bit set first
         values = values.masked_fill(values.isnan(), float("nan"))
     return values.sort(dim=dim, descending=descending, stable=True).indices
 

@@ -4,9 +4,9 @@ import enum
 
 
 class Rule(enum.IntEnum):
-    RANK = 0  # the one with a given number of others before it
-    MEDIAN = 1  # the lower middle one, or the first NaN
-    MEDIAN_OF_NUMBERS = 2  # the lower middle one of those that are not NaN
+    RANK = 0  # the value that has a given number of values before it
+    MEDIAN = 1  # the lower middle value, or the first NaN if there is any
+    MEDIAN_OF_NUMBERS = 2  # the lower middle value, with NaN left out
 
 
 def block_for(length: int) -> int:

@@ -15,7 +15,7 @@ from .rules import Rule, block_for
 _SELECT = Tuning(nvidia=dict(VALUES=1024, num_warps=8), intel=dict(VALUES=128, num_warps=8))
 _RANK = tl.constexpr(int(Rule.RANK))
 _MEDIAN = tl.constexpr(int(Rule.MEDIAN))
-_NAN = tl.constexpr(2**31 - 2)  # its key. Places past a line's end have a larger one still
+_NAN = tl.constexpr(2**31 - 2)  # NaN's key. Only places past a line's end have a larger key
 
 
 def select(lines: Tensor, rule: Rule, rank: int) -> tuple[Tensor, Tensor]:
@@ -66,7 +66,8 @@ def _select(
             tl.where(smaller <= place, smaller, below),
         )
 
-    # Equal values keep their order, so its index is the count of places before its turn comes.
+    # Several values may equal the key, and a stable sort keeps their order. So count along the line
+    # until `place` values come before the next equal one.
     index = tl.zeros([LINES], tl.int32)
     for start in range(0, length, BLOCK):
         equal = (_keys(lines, start, pitch, length, BLOCK) == key[:, None]).to(tl.int32)
@@ -95,7 +96,7 @@ def _count_below(
 def _keys(
     lines: tl.tensor, start: tl.tensor, pitch: tl.tensor, length: tl.tensor, BLOCK: tl.constexpr
 ) -> tl.tensor:
-    """Integers in the order of the values. Both zeros have the same."""
+    """Integer keys that sort as the values do. 0.0 and -0.0 have the same key."""
     place = start + tl.arange(0, BLOCK)[None, :]
     value = tl.load(lines[:, None] + place.to(tl.int64) * pitch, place < length, 0).to(tl.float32)
     bits = value.to(tl.int32, bitcast=True)

@@ -1,4 +1,5 @@
-"""Sort the terms by destination, then add up each destination's in that order.
+"""Sort the terms by destination, then add up each destination's terms in that order.
 
-The other primitives build on both forms. One sort serves all channels, so it suits wide rows.
+One sort serves all channels, so this suits wide rows. No operator calls it directly: the other
+primitives import `plain` or `triton`, whichever matches their own form.
 """

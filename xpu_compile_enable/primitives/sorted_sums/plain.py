@@ -33,7 +33,7 @@ class CsrMatrix(NamedTuple):
         return cls(torch.searchsorted(row, every_row), column, weight, crowded)
 
     def __matmul__(self, dense: Tensor) -> Tensor:
-        """By operations that use neither atomics nor TF32."""
+        """Multiply through embedding_bag, which uses neither atomics nor TF32."""
         starts, entries, device = self.starts[:-1], len(self.column), dense.device
         if not entries:
             return dense.new_zeros(len(starts), dense.shape[1])
@@ -54,8 +54,8 @@ class CsrMatrix(NamedTuple):
 def add_at(result: Tensor, positions: Tensor, values: Tensor) -> None:
     """Add to a flat `result` the sum of the values that share each position."""
     positions, order = positions.sort(stable=True)
-    # A position's row is numbered after its last entry. So the work goes by the entries, however
-    # large the result, and nothing waits for the device.
+    # The matrix has a row for each entry, and a position uses the row of its last entry. So the
+    # work does not grow with the result, and the host need not wait for a count of positions.
     row = torch.searchsorted(positions, positions, right=True) - 1
     starts = torch.searchsorted(row, torch.arange(len(row) + 1, device=row.device))
     sums = (CsrMatrix(starts, order, torch.ones_like(values), True) @ values[:, None])[:, 0]

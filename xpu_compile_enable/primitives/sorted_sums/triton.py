@@ -1,4 +1,4 @@
-"""Sums each pixel's weighted rows, in the order of the entries."""
+"""Sorted sums in Triton. An *entry* adds one row of channels, times a weight, to one pixel."""
 
 from __future__ import annotations
 
@@ -30,15 +30,16 @@ _RUN = 64
 
 
 def sum_into(maps: Tensor, rows: Tensor, pixel: Tensor, weight: Tensor) -> None:
-    """Fill `maps` [images, channels, ...] from `pixel` and `weight` [rows, entries for each].
+    """Fill `maps` [images, channels, ...] with the weighted sums of `rows` [rows, channels].
 
-    Pixels count through all images. An entry whose pixel lies past them is left out.
+    `pixel` and `weight` are [rows, entries of a row]. Pixels are numbered through all images, and
+    an entry whose pixel lies past the last image is left out.
     """
     _sum(maps, rows, pixel, weight, len(maps), maps.shape[1], maps.shape[2:].numel())
 
 
 def add_rows(table: Tensor, rows: Tensor, destination: Tensor) -> None:
-    """Add each row to the one of `table` that `destination` [rows, 1] names, if that exists."""
+    """Add each row to the row of `table` that `destination` [rows, 1] names, if there is one."""
     _sum(table, rows, destination, None, 1, table.shape[1], table.shape[0])
 
 
@@ -70,7 +71,7 @@ def _sum(
 
 
 def to_rows(maps: Tensor) -> Tensor:
-    """Memory in which each cell of [batch, channels, cells] has its channels side by side."""
+    """A tensor whose memory holds `maps` [batch, channels, cells] as [batch, cells, channels]."""
     if maps.mT.is_contiguous():
         return maps
     batch, channels, cells = maps.shape
@@ -85,7 +86,7 @@ def to_rows(maps: Tensor) -> Tensor:
 def _find_starts(
     pixel: tl.tensor, starts: tl.tensor, entries: int, pixels: int, bits: int, LISTS: tl.constexpr
 ) -> None:
-    """Count the sorted entries that come before each pixel's, one bit at a time."""
+    """Find where each pixel's entries start among the sorted entries, by binary search."""
     own = tl.program_id(0).to(tl.int64) * LISTS + tl.arange(0, LISTS)
     before = tl.zeros([LISTS], tl.int32)
     for bit in range(bits):
@@ -150,7 +151,7 @@ def _sum_lists(
     wanted = channel < channels
     start = tl.load(starts + image * area + pixel, pixel < area, 0)
     end = tl.load(starts + image * area + pixel + 1, pixel < area, 0)
-    # A list is some single entries, its whole runs, and some more single entries.
+    # A pixel's entries are a few singles, then whole runs that `_sum_runs` summed, then singles.
     first_run = tl.cdiv(start, RUN)
     whole_runs = tl.maximum(end // RUN - first_run, 0)
     singles = end - start - whole_runs * RUN

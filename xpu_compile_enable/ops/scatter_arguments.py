@@ -12,7 +12,7 @@ OUT_OF_RANGE = "scatter: an index is out of bounds"
 
 
 def fit_for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
-    """Whether the arguments are valid, and none is empty or a scalar."""
+    """Whether scatter accepts these arguments, and no tensor is empty or has no dimension."""
     if not (_fit(input, dim, index, source) and index.dim() == input.dim()):
         return False
     limits = list(input.shape)
@@ -21,6 +21,7 @@ def fit_for_scatter(input: Tensor, dim: int, index: Tensor, source: Tensor) -> b
 
 
 def fit_for_index_add(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
+    """As `fit_for_scatter`, for index_add and index_reduce."""
     if not (_fit(input, dim, index, source) and index.dim() == 1):
         return False
     expected = list(input.shape)
@@ -32,26 +33,29 @@ def _fit(input: Tensor, dim: int, index: Tensor, source: Tensor) -> bool:
     fits = -input.dim() <= dim < input.dim() == source.dim() and source.dtype == input.dtype
     if not (fits and index.dtype in (torch.int64, torch.int32) and index.numel() and input.numel()):
         return False
-    # Elsewhere, looking would make us wait for the device, which checks the index itself.
+    # Reading a GPU's index here would make the host wait, so there the kernels check its range.
     return not index.is_cpu or 0 <= int(index.min()) <= int(index.max()) < input.shape[dim]
 
 
 def expanded(index: Tensor, dim: int, source: Tensor) -> Tensor:
-    """index_add's index, as scatter would have it."""
+    """Expand index_add's 1-D index to the source's shape, as scatter needs it."""
     shape = [1] * source.dim()
     shape[dim] = -1
     return index.view(shape).expand_as(source)
 
 
-def starting_point(input: Tensor, in_place: bool, *others: Tensor) -> Tensor:
-    """A contiguous tensor with the input's values, which may be written."""
+def writable_start(input: Tensor, in_place: bool, *others: Tensor) -> Tensor:
+    """A contiguous tensor with the input's values, for the primitive to write to.
+
+    In an in-place call it is the input itself, unless one of `others` may share its memory.
+    """
     if in_place and input.is_contiguous() and not overlaps(input, others):
         return input
     return unfilled_anywhere(input.shape, input.dtype, input.device).copy_(input)
 
 
 def reached(result: Tensor, dim: int, index: Tensor) -> Tensor:
-    """The part of the result that the index can name: off `dim`, the index may be smaller."""
+    """The part of the result that the index covers. In other dimensions it may cover less."""
     shape = list(index.shape)
     shape[dim] = result.shape[dim]
     return result if list(result.shape) == shape else result[tuple(map(slice, shape))]
@@ -60,7 +64,10 @@ def reached(result: Tensor, dim: int, index: Tensor) -> Tensor:
 def as_lines(
     target: Tensor, dim: int, index: Tensor, source: Tensor
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each as [outer, length, inner]. `target` is contiguous, and all of it is reached."""
+    """Reshape all three to [outer, length, inner], where `length` is the dimension `dim`.
+
+    `target` must be contiguous, and the index must cover all of it (see `reached`).
+    """
     dim %= index.dim()
     if source.shape != index.shape:
         source = source[tuple(map(slice, index.shape))]
