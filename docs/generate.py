@@ -37,15 +37,19 @@ def operators() -> Rows:
     yield "Patch", "Operator", "The stock error starts with", "XPU", "CUDA"
     for family in FAMILIES:
         for row in family.operators:
+            if not (row.function or _versions(row.xpu_lacks)):  # it concerns only torch.compile
+                continue
             lacking = _versions(row.xpu_lacks)
-            xpu = filter(None, [_versions(row.spans["xpu"]), lacking and f"{lacking}: on the CPU"])
-            name, error = row.name.partition("::")[2], row.error and f"`{row.error}`"
+            xpu = filter(
+                None, [_versions(row.versions["xpu"]), lacking and f"{lacking}: on the CPU"]
+            )
+            name, error = row.name.partition("::")[2], row.stock_error and f"`{row.stock_error}`"
             yield (
                 f"`{family.name}`",
                 f"`{name}`",
                 error,
                 "; ".join(xpu),
-                _versions(row.spans["cuda"]),
+                _versions(row.versions["cuda"]),
             )
 
 

@@ -44,7 +44,7 @@ def test_import_torch_gains_nothing_heavy_and_says_nothing(run_python):
     gained = set(modules) - set(stock_modules)
     assert {name.partition(".")[0] for name in gained} <= {"packaging", "xpu_compile_enable"}
     of_operators = {name.partition(".ops.")[2] for name in modules if "enable.ops." in name}
-    assert of_operators == {"catalog", "rows"}
+    assert of_operators == {"catalog", "family"}
     assert not [
         name for name in modules if "enable.primitives" in name or "engine.dispatch" in name
     ]

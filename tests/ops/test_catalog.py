@@ -5,22 +5,26 @@ import warnings
 import pytest
 import torch
 from support.boxes import relaid
-from support.catalog import SAMPLES, due, every_family, every_sample, stock_calls
+from support.catalog import (
+    SAMPLES,
+    due,
+    every_family,
+    every_sample,
+    has_trait,
+    launches_a_kernel,
+    stock_calls,
+)
 from support.comparing import Ours, assert_close, determinism, recording
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 import xpu_compile_enable as xce
-from xpu_compile_enable._core.torch_private import find_operator, schema_of
-from xpu_compile_enable._engine.overloads import forms_of
+from xpu_compile_enable._core.torch_private import find_operator, has_kernel, schema_of
+from xpu_compile_enable._engine.dispatch.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES
+from xpu_compile_enable.ops.family import Trait
 from xpu_compile_enable.simulator import intel
 
 ALERT = "does not have a deterministic implementation"
-# The samples that are a few tensor operations on both routes.
-NO_KERNEL = ("cross_entropy", "nll_loss", "topk", "cumsum", "histc", "histogram", "scatter_reduce",
-             "scatter of integers")  # fmt: skip
-# Their samples also run stock kernels in half precision, whose own rounding adds up.
-SEVERAL_ROUNDINGS = ("nll_loss", "scatter_reduce")
 
 
 def assert_right(sample, results):
@@ -45,11 +49,11 @@ def test_ours_is_right_and_repeats(ours_on_a_gpu, family, sample, dtype, launche
     assert all(map(torch.equal, first, second))
     # A stock forward in half precision is not ours to judge.
     start = dtype.itemsize == 2 and all("backward" in name for name in operators)
-    if dtype.itemsize > 2 or family.name not in SEVERAL_ROUNDINGS:
+    if dtype.itemsize > 2 or not has_trait(family, sample, Trait.ROUNDS_OFTEN):
         for actual, right in list(zip(first, expected))[start:]:
             assert_close(actual, right)
     if launched is not None and ours.route == "triton":
-        assert launched or sample.name in NO_KERNEL or dtype == torch.float64
+        assert launched or not launches_a_kernel(family, sample) or dtype == torch.float64
 
 
 @every_sample
@@ -63,7 +67,7 @@ def test_warn_only_gets_ours_and_no_warning(gpu, family, sample):
 
 @every_sample
 def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample):
-    reached = {row.name for row, *_ in stock_calls(family, sample) if not row.for_speed}
+    reached = {row.name for row, *_ in stock_calls(family, sample) if not row.only_for_speed}
     if not reached & intel.faulty_operators():
         pytest.skip("Intel's kernels have no fault here")
     if sample.name == "take" and torch.__version__ < (2, 6):
@@ -72,7 +76,7 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
     def inexact(tensor):  # the samples' own values have so few digits that some sums are exact
         return (tensor * 0.999 if tensor.is_floating_point() else tensor).to(xpu, copy=True)
 
-    errors = [row.error for row in family.operators if row.name in reached]
+    errors = [row.stock_error for row in family.operators if row.name in reached]
     for _, form, args, kwargs in stock_calls(family, sample):
         call = find_operator(form.name)
 
@@ -105,10 +109,9 @@ def test_every_operator_has_a_sample(family):
     reached = {
         row.name for sample in family.module.SAMPLES for row, *_ in stock_calls(family, sample)
     }
-    only_elsewhere = {"aten::cudnn_grid_sampler_backward"}
-    for row in filter(lambda row: row.function, family.rows_for(["xpu", "cuda", "cpu"])):
+    for row in filter(lambda row: row.function, family.operators_on(["xpu", "cuda", "cpu"])):
         is_a_form = any(argument.is_out for argument in schema_of(row.name).arguments)
-        assert row.name in reached | only_elsewhere or is_a_form
+        assert row.name in reached or is_a_form or not has_kernel(row.name, "CPU")
 
 
 @every_sample
@@ -161,7 +164,7 @@ def test_results_have_the_stock_layout(plain, family, sample, relaid_inputs, rel
 
     names = due(family, sample, plain.device, plain.route)
     for row, form, args, kwargs in stock_calls(family, sample):
-        if (name := row.name.partition("::")[2]) in names and "nll_loss" not in name:
+        if (name := row.name.partition("::")[2]) in names and Trait.OWN_LAYOUT not in row.traits:
             expected = strides(find_operator(form.name), args, kwargs)
             with plain.serving(name).running():
                 assert strides(find_operator(form.name), args, kwargs) == expected

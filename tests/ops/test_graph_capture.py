@@ -3,13 +3,11 @@
 import pytest
 import torch
 import torch.nn.functional as F
-from support.catalog import due, every_sample
+from support.catalog import due, every_sample, has_trait
 from support.comparing import serves
 
+from xpu_compile_enable.ops.family import Trait
 from xpu_compile_enable.runtime import choices
-
-# Their stock kernels read values on the host, so stock cannot capture them either.
-NOT_CAPTURED_BY_STOCK = ("ctc_loss", "histogram")
 
 
 @pytest.fixture(autouse=True)
@@ -33,16 +31,11 @@ def captured(function, inputs):
     return graph, results
 
 
-def stock_captures(family, sample):
-    """scatter_reduce's own derivative of a product looks for zeros on the host."""
-    return family.name not in NOT_CAPTURED_BY_STOCK and sample.name != "scatter_reduce"
-
-
 @every_sample
 def test_a_replay_gives_the_eager_bits_even_if_the_first_call_is_captured(
     gpu, family, sample, monkeypatch
 ):
-    if not stock_captures(family, sample):
+    if has_trait(family, sample, Trait.READS_ON_THE_HOST):
         pytest.skip("stock cannot capture it")
     ours = gpu.serving(*due(family, sample, "cuda", "triton"))
     inputs = sample.placed("cuda", torch.float32)
@@ -85,7 +78,7 @@ def test_a_side_stream_gets_the_same_bits(gpu, family, sample):
 @pytest.mark.slow
 @every_sample
 def test_reduce_overhead(gpu, family, sample):
-    if not stock_captures(family, sample):
+    if has_trait(family, sample, Trait.READS_ON_THE_HOST):
         pytest.skip("stock cannot capture it")
     inputs = sample.placed("cuda", torch.float32)
     torch._dynamo.reset()

@@ -71,7 +71,7 @@ def test_samples(ours_on_a_gpu, family, op_db):
                 expected = [result.cpu() for result in both_passes(op, sample, reference)]
                 if rows := [row for row, *_ in calls if row.devices([ours.device])]:
                     cases.append((op, sample, expected))
-                    due |= {row.name for row in rows if not (row.only_if or row.for_speed)}
+                    due |= {row.name for row in rows if not (row.only_if or row.only_for_speed)}
     if not cases:
         pytest.skip("the stock kernels serve here")
     xce.enable(devices=ours.device, route=ours.route)

@@ -5,18 +5,16 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from support.catalog import due, every_sample
+from support.catalog import due, every_sample, has_trait, launches_a_kernel
 from support.comparing import noise, recording, serves
 from torchvision.ops import roi_align
 
+from xpu_compile_enable.ops.family import Trait
 from xpu_compile_enable.ops.samples import SMALL_MAPS_AND_BOXES
 from xpu_compile_enable.runtime import launching, plans
 
 pytestmark = pytest.mark.kernels
 
-# They launch no kernel of ours, or the host reads or writes values.
-UNPLANNED = ("cross_entropy", "nll_loss", "ctc_loss", "hist", "bincount", "scatter of integers",
-             "scatter_reduce", "topk", "cumsum")  # fmt: skip
 ENOUGH_CALLS = 3  # one compiles, one is counted, and one is watched
 resize_backward = torch.ops.aten.upsample_bilinear2d_backward
 
@@ -51,7 +49,7 @@ def assert_same_bits(actual, expected):
 def test_a_plan_gives_the_same_bits_on_other_values(
     gpu, family, sample, channels_last, monkeypatch
 ):
-    if sample.name.startswith(UNPLANNED):
+    if has_trait(family, sample, Trait.READS_ON_THE_HOST) or not launches_a_kernel(family, sample):
         pytest.skip("it gets no plan")
     inputs = sample.placed(gpu.device, torch.float32)
     if channels_last:

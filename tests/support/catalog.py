@@ -11,8 +11,9 @@ import xpu_compile_enable as xce
 from xpu_compile_enable._core.settings import DEVICES
 from xpu_compile_enable._core.torch_private import find_operator, register_kernel
 from xpu_compile_enable._core.undo import Undo
-from xpu_compile_enable._engine.overloads import forms_of
+from xpu_compile_enable._engine.dispatch.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES
+from xpu_compile_enable.ops.family import Trait
 
 SAMPLES = [(family, sample) for family in FAMILIES for sample in family.module.SAMPLES]
 every_sample = pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def watching(family):
 
     xce.disable()
     with Undo() as undo:
-        for row in family.rows_for(DEVICES):
+        for row in family.operators_on(DEVICES):
             for form in forms_of(row.name):
                 watcher = functools.partial(watch, row, form)
                 register_kernel(undo, form.name, "BackendSelect", watcher, with_keyset=True)
@@ -55,6 +56,22 @@ def stock_calls(family, sample):
     return calls
 
 
+def has_trait(family, sample, trait):
+    """Whether any operator that the sample reaches has the trait."""
+    if not any(row.traits & trait for row in family.operators):
+        return False
+    return any(row.traits & trait for row, *_ in stock_calls(family, sample))
+
+
+def launches_a_kernel(family, sample):
+    return any(Trait.NO_KERNEL not in row.traits for row, *_ in stock_calls(family, sample))
+
+
+def takes_cudnn(sample, device):
+    """The CPU, on which `stock_calls` watches, cannot show this choice of CUDA's."""
+    return (sample.name, device) == ("grid_sample aligned", "cuda")
+
+
 def due(family, sample, device, route, dtype=torch.float32):
     """The operators, without their namespace, that our code must serve for this sample."""
     if sample.without == device:
@@ -63,9 +80,9 @@ def due(family, sample, device, route, dtype=torch.float32):
     for row, form, args, kwargs in stock_calls(family, sample):
         inputs = dict(zip(form.names, form.inputs(args, kwargs)))
         wanted = row.runs_on_the_cpu(device) or not row.only_if or row.only_if(inputs)
-        if row.devices([device]) and wanted and (route == "triton" or not row.for_speed):
+        if row.devices([device]) and wanted and (route == "triton" or not row.only_for_speed):
             names.add(row.name.partition("::")[2])
-    if (sample.name, device) == ("grid_sample aligned", "cuda") and dtype != torch.bfloat16:
+    if takes_cudnn(sample, device) and dtype != torch.bfloat16:
         names = {"cudnn_grid_sampler_backward"}
     if not names:
         pytest.skip("the stock kernel serves here")

@@ -1,7 +1,7 @@
 """Compiles many samples as one graph, and shows what the compiler made of it."""
 
 import torch
-from support.catalog import SAMPLES, stock_calls
+from support.catalog import SAMPLES, has_trait, stock_calls, takes_cudnn
 from support.comparing import assert_close
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
@@ -9,14 +9,22 @@ from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.utils._pytree import tree_leaves
 
 from xpu_compile_enable.ops.catalog import FAMILIES
+from xpu_compile_enable.ops.family import Trait
 from xpu_compile_enable.ops.samples import uniform
 
-# Stock torch cannot trace these samples: their shapes depend on values, or have no shape rule.
-_UNTRACEABLE = ("ctc_loss", "bincount", "histogram")
 # Inductor takes a minute to generate code for these samples. Others have the same operators.
 _SLOW = ("grid_sample bicubic", "pad reflect 3-D")
-TRACEABLE = [pair for pair in SAMPLES if not pair[1].name.startswith(_UNTRACEABLE + _SLOW)]
-_CALLED = {row.name for family in FAMILIES for row in family.operators if not row.fuses}
+TRACEABLE = [
+    (family, sample)
+    for family, sample in SAMPLES
+    if sample.name not in _SLOW and not has_trait(family, sample, Trait.UNTRACEABLE)
+]
+_CALLED = {
+    row.name
+    for family in FAMILIES
+    for row in family.operators
+    if not row.compiled.leave_to_inductor
+}
 
 
 def kept_whole(family, sample, device):
@@ -24,9 +32,8 @@ def kept_whole(family, sample, device):
     for row, form, args, kwargs in stock_calls(family, sample):
         inputs = dict(zip(form.names, form.inputs(args, kwargs)))
         wanted = row.devices([device]) and (not row.only_if or row.only_if(inputs))
-        wanted = wanted and not (row.for_speed and device != "cuda")  # they need Triton
-        # For this sample, CUDA takes cuDNN's operator.
-        if wanted and not row.fuses and (sample.name, device) != ("grid_sample aligned", "cuda"):
+        wanted = wanted and not (row.only_for_speed and device != "cuda")  # they need Triton
+        if wanted and not row.compiled.leave_to_inductor and not takes_cudnn(sample, device):
             yield row.name
 
 

@@ -17,7 +17,7 @@ from ..fixes import (
     sparse_embedding,
 )
 from ..ops.catalog import FAMILIES
-from ..ops.rows import Family
+from ..ops.family import Family
 from ..runtime import choices
 
 
@@ -25,22 +25,22 @@ def _patch_of(family: Family) -> Patch:
     def probe(module: ModuleType, settings: Settings) -> None:
         from .._core.torch_private import require_operator
 
-        if not (rows := family.rows_for(settings.devices)):
+        if not (rows := family.operators_on(settings.devices)):
             raise NotNeeded("upstream's kernels are deterministic on the selected devices")
         for row in rows:
             require_operator(row.name)
 
     def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
-        if family.also:
-            family.also(module, settings, undo)
+        if family.python_fix:
+            family.python_fix(module, settings, undo)
         if "cuda" in settings.devices and family.waits_for.startswith("torchvision"):
-            _silence_python_alerts({row.error for row in family.operators}, undo)
+            _silence_python_alerts({row.stock_error for row in family.operators}, undo)
         undo.notes += [lambda: _left_to_stock(family, settings), choices.describe_fallbacks]
 
     def arm(settings: Settings, undo: Undo) -> None:
         from .dispatch import take_over
 
-        for row in family.rows_for(settings.devices):
+        for row in family.operators_on(settings.devices):
             take_over(family, row, row.devices(settings.devices), settings, undo)
 
     remove_when = "upstream's kernels are deterministic, and as fast, on XPU and CUDA"
@@ -53,7 +53,7 @@ def _patch_of(family: Family) -> Patch:
 def _left_to_stock(family: Family, settings: Settings) -> str:
     notes = []
     for row in family.operators:
-        if devices := ", ".join(row.mended_on(settings.devices)):
+        if devices := ", ".join(row.devices_fixed_upstream(settings.devices)):
             notes.append(f"upstream's {row.name} is deterministic on {devices}, and is used")
     return "; ".join(notes)
 

@@ -10,33 +10,32 @@ from .._core import torch_private
 from .._core.patch import Unsupported
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
+from ..ops.catalog import FAMILIES
 from . import private
-
-_ON_CUDA = {
-    "median CUDA with indices output": "median",
-    "_histc_cuda with floating point input": "histogram",
-}
 
 
 def silence(settings: Settings, undo: Undo) -> None:
     alert = torch_private.python_alerts(), "alert_not_deterministic"
-    on_cuda = _ON_CUDA if "cuda" in settings.devices else {}
-    mended = [error for error, family in on_cuda.items() if family not in settings.skip]
+    rows = [row for f in FAMILIES if f.name not in settings.skip for row in f.operators]
+    silenced = set()
+    if "cuda" in settings.devices:
+        silenced |= {row.compiled.cuda_alert for row in rows if row.compiled.cuda_alert}
 
-    def unless_mended(original: Function, caller: str) -> None:
-        if caller not in mended:
+    def unless_silenced(original: Function, caller: str) -> None:
+        if caller not in silenced:
             original(caller)
 
-    def unpool_quietly(original: Function, input: Tensor, *args: Any) -> Tensor:
+    def decompose_quietly(original: Function, input: Tensor, *args: Any) -> Tensor:
         with Undo() as quiet:  # the alert is not told the device
             if input.device.type in settings.devices:
                 quiet.wrap(*alert, lambda original, caller: None)
             return original(input, *args)
 
-    if "max_unpool" not in settings.skip:
+    for name in {row.compiled.alerting_decomposition for row in rows} - {""}:
         try:
-            undo.wrap(*private.unpooling_decomposition(), unpool_quietly)
+            undo.wrap(*private.decomposition_named(name), decompose_quietly)
         except Unsupported:  # older torch calls the operator, which still raises on other devices
-            mended += [f"max_unpooling{rank}d_forward_out" for rank in (2, 3)]
-    if mended:
-        undo.wrap(*alert, unless_mended)
+            sharing = [row for row in rows if row.compiled.alerting_decomposition == name]
+            silenced |= {f"{row.stock_error}_out" for row in sharing}
+    if silenced:
+        undo.wrap(*alert, unless_silenced)

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from .._core import torch_private
 from .._core.undo import Function
-from ..ops import max_unpool
-from ..runtime.tensors import laid_out, looks_channels_last
+from ..ops.family import Family, Operator
+from ..runtime.tensors import laid_out
 
 NAMESPACE = "_xpu_compile_enable"
 
@@ -22,22 +22,22 @@ NAMESPACE = "_xpu_compile_enable"
 _library = torch.library.Library(NAMESPACE, "FRAGMENT")
 # Any strides will do, so Inductor need not copy an input, such as an expanded index.
 _TAGS = [torch.Tag.flexible_layout] if hasattr(torch.Tag, "flexible_layout") else []
-# Whether the eager result is channels_last, given the first input. A `.view` may count on it.
-GIVES_CHANNELS_LAST: dict[str, Function] = {
-    "aten::max_pool3d_with_indices": lambda input: input.dim() == 5 and looks_channels_last(input),
-    "aten::max_unpool2d": partial(max_unpool.gives_channels_last, 2),
-    "aten::max_unpool3d": partial(max_unpool.gives_channels_last, 3),
-}
 
 
 def _each(function: Function, results: Any) -> Any:
     return function(results) if isinstance(results, Tensor) else tuple(map(function, results))
 
 
-def alias_of(qualified_name: str) -> Function:
-    gives_channels_last = GIVES_CHANNELS_LAST.get(qualified_name)
-    if not gives_channels_last:
+def traced_name(row: Operator) -> str:
+    """A traced graph holds `put` for `put_`."""
+    return row.name.removesuffix("_")
+
+
+def alias_of(family: Family, row: Operator) -> Function:
+    qualified_name = traced_name(row)
+    if not row.compiled.channels_last_if:
         return _alias(qualified_name, False)
+    gives_channels_last = getattr(family.module, row.compiled.channels_last_if)
     aliases = [_alias(qualified_name, channels_last) for channels_last in (False, True)]
     return lambda input, *args: aliases[gives_channels_last(input)](input, *args)
 

@@ -18,6 +18,7 @@ from .._core.patch import Unsupported
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
 from ..ops.catalog import FAMILIES
+from ..ops.family import Family, Operator
 from . import alerts, cache_keys, opaque, padding, private, resizing
 from .private import Table
 
@@ -48,35 +49,37 @@ def _prepare(stock: Table, settings: Settings, undo: Undo) -> Table:
     """Returns the decompositions to trace with. A backend that has none only calls operators."""
     cache_keys.mark("operators", settings, undo)
     table = dict(stock)
-    for name, devices in _operators_to_keep(settings).items() if stock else ():
-        overload = torch_private.find_operator(name)
-        replaced = overload in stock or private.inductor_writes_code_for(overload)
-        if replaced or name in opaque.GIVES_CHANNELS_LAST:  # older shape rules deny that layout
-            _replace(table, name, opaque.alias_of(name), devices)
-    if resizing.FAMILY not in settings.skip:
-        for name in resizing.backwards(settings.devices):
-            _replace(table, name, opaque.alias_of(name), settings.devices)
-        for name in resizing.forwards(settings.devices):
-            resizing.show_to_autograd(name, settings.devices, undo)
-            fusable = private.decomposition_of(torch_private.find_operator(name))
-            if stock and fusable:
-                _replace(table, name, fusable, settings.devices)
+    for family in FAMILIES:
+        for row in family.operators if family.name not in settings.skip else ():
+            _keep_the_call(table, stock, family, row, settings, undo)
     return table
 
 
-def _operators_to_keep(settings: Settings) -> dict[str, set[str]]:
-    """With the devices on which to keep each. Inductor only ever calls torchvision's."""
-    kept: dict[str, set[str]] = {}
-    rows = (row for f in FAMILIES if f.name not in settings.skip for row in f.operators)
-    for row in rows:
-        devices = settings.devices if row.for_speed else row.devices(settings.devices)
-        if devices and row.name.startswith("aten::") and not row.fuses:
-            # A traced graph holds `put` for `put_`.
-            kept.setdefault(row.name.removesuffix("_"), set()).update(devices)
-    if "pool3d" not in settings.skip:
-        # Inductor's forward needs tuning by timing, and without that takes several times as long.
-        kept["aten::max_pool3d_with_indices"] = set(settings.devices)
-    return kept
+def _keep_the_call(
+    table: Table, stock: Table, family: Family, row: Operator, settings: Settings, undo: Undo
+) -> None:
+    devices = row.compiled_devices(settings.devices)
+    if not (devices and row.name.startswith("aten::")):  # Inductor only ever calls torchvision's
+        return
+    name = opaque.traced_name(row)
+    if row.compiled.forward_is_decomposed:
+        forward = name.removesuffix("_backward")
+        resizing.show_to_autograd(forward, devices, undo)
+        fusable = private.decomposition_of(torch_private.find_operator(forward))
+        if stock and fusable:
+            _replace(table, forward, fusable, devices)
+    if _needs_an_alias(row, stock):
+        _replace(table, name, opaque.alias_of(family, row), devices)
+
+
+def _needs_an_alias(row: Operator, stock: Table) -> bool:
+    overload = torch_private.find_operator(opaque.traced_name(row))
+    if row.compiled.always_aliased:
+        return True
+    if not stock:
+        return False
+    replaced = overload in stock or private.inductor_writes_code_for(overload)
+    return replaced or bool(row.compiled.channels_last_if)  # older shape rules deny that layout
 
 
 def _replace(table: Table, name: str, ours: Function, devices: Collection[str]) -> None:

@@ -60,8 +60,8 @@ def kernel_tuner() -> tuple[Any, str]:
     return _place(module, "CachingAutotuner", "autotune_to_one_config")
 
 
-def unpooling_decomposition() -> tuple[Any, str]:
-    return _place("_decomp.decompositions", "", "_max_unpoolnd")
+def decomposition_named(name: str) -> tuple[Any, str]:
+    return _place("_decomp.decompositions", "", name)
 
 
 def inductor_config() -> Any:

@@ -14,27 +14,7 @@ from torch import Tensor
 
 from .._core import torch_private
 from .._core.undo import Function, Undo
-from ..ops.catalog import FAMILIES
 from . import private
-
-FAMILY = "interpolate"
-# The stock backward of these gathers, so the catalog has no row for it.
-_NEAREST = [
-    f"aten::{kind}{rank}d_backward"
-    for kind in ("upsample_nearest", "_upsample_nearest_exact")
-    for rank in (1, 2, 3)
-]
-
-
-def backwards(devices: Collection[str]) -> list[str]:
-    rows = (row for family in FAMILIES if family.name == FAMILY for row in family.operators)
-    ours = [row.name for row in rows if row.devices(devices) and row.name.endswith("_backward")]
-    return ours + _NEAREST
-
-
-def forwards(devices: Collection[str]) -> list[str]:
-    """Without the antialiased ones, which have no decomposition."""
-    return [name.removesuffix("_backward") for name in backwards(devices) if "_aa" not in name]
 
 
 def show_to_autograd(name: str, devices: Collection[str], undo: Undo) -> None:

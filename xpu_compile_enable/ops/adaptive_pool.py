@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ..primitives import axes, maxima
 from ..runtime.tensors import looks_channels_last
-from .rows import Call
+from .call import Call
 from .samples import Sample, of_shape, without_ties
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from .._core.versions import NEVER, Span, torch_minor
 from ..fixes import decompositions, python_roi_align
-from .rows import Family, Operator, missing_on_xpu
+from .family import Compiled, Family, Operator, Trait, kept_from_inductor, missing_on_xpu
 
 _TORCH = "https://github.com/pytorch/pytorch/"
 _VISION = "https://github.com/pytorch/vision/blob/main/torchvision/csrc/ops/cuda/"
@@ -19,10 +19,16 @@ _INTEL_SOURCES = _INTEL + "blob/main/src/ATen/native/xpu/"
 
 _IN_2_4, _TO_2_5 = Span(before=(2, 5)), Span(before=(2, 6))
 _IN_2_11, _WITH_LANCZOS = Span((2, 11), (2, 12)), Span((2, 12))
+_FROM_2_9 = Span((2, 9))
 _MAXIMUM = 2  # EmbeddingBag's code for mode="max"
 _LENGTHS = ("targets", "input_lengths", "target_lengths")
-# Where speed is the only gain, CPU tensors must not pay for it: see `_engine/dispatch.py`.
-_FOR_SPEED: dict[str, Any] = dict(xpu=Span((2, 9)), cuda=Span((2, 9)), cpu=NEVER, for_speed=True)
+# Before torch 2.9 our kernels stand above all devices, so CPU tensors would pay for this gain.
+_FOR_SPEED: dict[str, Any] = dict(xpu=_FROM_2_9, cuda=_FROM_2_9, cpu=NEVER, only_for_speed=True)
+_LEFT_TO_INDUCTOR = Compiled(leave_to_inductor=True)
+_ALWAYS_CALLED = Compiled(on_every_device=True)  # Inductor's own code would be an index_put
+_RESIZING = Compiled(always_aliased=True, forward_is_decomposed=True)
+_ANTIALIASED = Compiled(always_aliased=True)
+_CTC = Trait.READS_ON_THE_HOST | Trait.UNTRACEABLE
 
 
 def _is_floating(tensor: Any) -> bool:
@@ -45,8 +51,8 @@ FAMILIES = (
         "roi_align", "roi_align is deterministic, forward and backward",
         Operator("torchvision::roi_align", "forward"),
         Operator("torchvision::_roi_align_backward", "backward", "roi_align_backward_kernel",
-                 differentiable=True),
-        waits_for=python_roi_align.MODULE, also=python_roi_align.skip,
+                 adds_second_derivative=True),
+        waits_for=python_roi_align.MODULE, python_fix=python_roi_align.skip,
         upstream=_INTEL + "issues/1264",
     ),
     Family(
@@ -61,8 +67,10 @@ FAMILIES = (
     Family(
         "nll_loss", "per-pixel cross_entropy and nll_loss are deterministic",
         Operator("aten::nll_loss2d_forward", "forward", "nll_loss2d_forward", xpu_lacks=_IN_2_4,
-                 only_if=lambda inputs: inputs["reduction"] != 0, fuses=True),
-        Operator("aten::nll_loss2d_backward", "backward", xpu_lacks=_IN_2_4, fuses=True),
+                 only_if=lambda inputs: inputs["reduction"] != 0, compiled=_LEFT_TO_INDUCTOR,
+                 traits=Trait.NO_KERNEL | Trait.ROUNDS_OFTEN | Trait.OWN_LAYOUT),
+        Operator("aten::nll_loss2d_backward", "backward", xpu_lacks=_IN_2_4,
+                 compiled=_LEFT_TO_INDUCTOR, traits=Trait.NO_KERNEL | Trait.OWN_LAYOUT),
         upstream=_TORCH + "issues/17350",
     ),
     Family(
@@ -81,22 +89,27 @@ FAMILIES = (
     Family(
         "interpolate", "linear, cubic and antialiased resizing have a fast deterministic backward",
         Operator("aten::upsample_linear1d_backward", "linear_backward",
-                 "upsample_linear1d_backward"),
+                 "upsample_linear1d_backward", compiled=_RESIZING),
         # On XPU with torch 2.6 it raises nothing, and varies.
         Operator("aten::upsample_bilinear2d_backward", "linear_backward",
-                 "upsample_bilinear2d_backward"),
+                 "upsample_bilinear2d_backward", compiled=_RESIZING),
         Operator("aten::upsample_trilinear3d_backward", "linear_backward",
-                 "upsample_trilinear3d_backward"),
+                 "upsample_trilinear3d_backward", compiled=_RESIZING),
         Operator("aten::upsample_bicubic2d_backward", "cubic_backward",
-                 "upsample_bicubic2d_backward"),
+                 "upsample_bicubic2d_backward", compiled=_RESIZING),
         Operator("aten::_upsample_bilinear2d_aa_backward", "antialiased_linear_backward",
-                 "upsample_bilinear2d_aa_backward"),
+                 "upsample_bilinear2d_aa_backward", compiled=_ANTIALIASED),
         Operator("aten::_upsample_bicubic2d_aa_backward", "antialiased_cubic_backward",
-                 "upsample_bicubic2d_aa_backward"),
+                 "upsample_bicubic2d_aa_backward", compiled=_ANTIALIASED),
         missing_on_xpu("aten::_upsample_bicubic2d_aa", _IN_2_4),
         missing_on_xpu("aten::_upsample_lanczos2d_aa", _WITH_LANCZOS),
-        missing_on_xpu("aten::_upsample_lanczos2d_aa_backward", _WITH_LANCZOS),
-        waits_for=decompositions.MODULE, also=decompositions.skip_for_resizing,
+        missing_on_xpu("aten::_upsample_lanczos2d_aa_backward", _WITH_LANCZOS,
+                       compiled=_ANTIALIASED),
+        # The stock backward of nearest resizing gathers. The compiled one would be an index_put.
+        *(kept_from_inductor(f"aten::{kind}{rank}d_backward",
+                             always_aliased=True, forward_is_decomposed=True)
+          for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
+        waits_for=decompositions.MODULE, python_fix=decompositions.skip_for_resizing,
         upstream=_TORCH + "issues/50198",
     ),
     Family(
@@ -128,18 +141,22 @@ FAMILIES = (
         Operator("aten::max_pool3d_with_indices_backward", "max_backward",
                  "max_pool3d_with_indices_backward"),
         Operator("aten::avg_pool3d_backward", "average_backward", "avg_pool3d_backward",
-                 fuses=True),
-        waits_for=decompositions.MODULE, also=decompositions.skip_for_max_pool3d,
+                 compiled=_LEFT_TO_INDUCTOR),
+        # Inductor's forward needs tuning by timing, and without that takes several times as long.
+        kept_from_inductor("aten::max_pool3d_with_indices",
+                           channels_last_if="max_is_channels_last"),
+        waits_for=decompositions.MODULE, python_fix=decompositions.skip_for_max_pool3d,
         upstream=_INTEL_SOURCES + "DilatedMaxPool3d.cpp",
     ),
     Family(
         "pad", "reflection and replication padding have a fast deterministic backward",
         Operator("aten::reflection_pad1d_backward", "reflect_backward",
-                 "reflection_pad1d_backward", fuses=True),
+                 "reflection_pad1d_backward", compiled=_LEFT_TO_INDUCTOR),
         Operator("aten::reflection_pad2d_backward", "reflect_backward",
-                 "reflection_pad2d_backward", xpu=Span(before=(2, 12)), fuses=True),
+                 "reflection_pad2d_backward", xpu=Span(before=(2, 12)),
+                 compiled=_LEFT_TO_INDUCTOR),
         Operator("aten::reflection_pad3d_backward", "reflect_backward",
-                 "reflection_pad3d_backward", fuses=True),
+                 "reflection_pad3d_backward", compiled=_LEFT_TO_INDUCTOR),
         Operator("aten::replication_pad1d_backward", "replicate_backward",
                  "replication_pad1d_backward"),
         Operator("aten::replication_pad2d_backward", "replicate_backward",
@@ -148,13 +165,17 @@ FAMILIES = (
                  "replication_pad3d_backward"),
         missing_on_xpu("aten::reflection_pad3d", _IN_2_4),
         missing_on_xpu("aten::replication_pad3d", _IN_2_4),
-        waits_for=decompositions.MODULE, also=decompositions.skip_for_padding,
+        waits_for=decompositions.MODULE, python_fix=decompositions.skip_for_padding,
         upstream=_INTEL_SOURCES + "sycl/ReflectionPadKernels.cpp",
     ),
     Family(
         "max_unpool", "max unpooling is deterministic: of two values for a pixel, the last stays",
-        Operator("aten::max_unpool2d", "forward", "max_unpooling2d_forward"),
-        Operator("aten::max_unpool3d", "forward_3d", "max_unpooling3d_forward"),
+        Operator("aten::max_unpool2d", "forward", "max_unpooling2d_forward",
+                 compiled=Compiled(channels_last_if="is_channels_last_2d",
+                                   alerting_decomposition="_max_unpoolnd")),
+        Operator("aten::max_unpool3d", "forward_3d", "max_unpooling3d_forward",
+                 compiled=Compiled(channels_last_if="is_channels_last_3d",
+                                   alerting_decomposition="_max_unpoolnd")),
         upstream=_INTEL_SOURCES + "sycl/MaxUnpoolingKernels.cpp",
     ),
     Family(
@@ -167,15 +188,17 @@ FAMILIES = (
     ),
     Family(
         "ctc_loss", "ctc_loss has a deterministic backward",
-        Operator("aten::_ctc_loss_backward", "backward", "ctc_loss_backward", anywhere=_LENGTHS),
+        Operator("aten::_ctc_loss_backward", "backward", "ctc_loss_backward",
+                 may_be_on_cpu=_LENGTHS, traits=_CTC),
         Operator("aten::_ctc_loss_backward.Tensor", "backward", "ctc_loss_backward",
-                 anywhere=_LENGTHS),
+                 may_be_on_cpu=_LENGTHS, traits=_CTC),
         missing_on_xpu("aten::_ctc_loss.Tensor", _TO_2_5),
         upstream=_INTEL_SOURCES + "sycl/LossCTCKernels.cpp",
     ),
     Family(
         "median", "median, nanmedian and kthvalue give the index that a stable sort gives",
-        Operator("aten::median.dim", "median", "median"),
+        Operator("aten::median.dim", "median", "median",
+                 compiled=Compiled(cuda_alert="median CUDA with indices output")),
         Operator("aten::nanmedian.dim", "nanmedian", "median"),
         Operator("aten::kthvalue", "kthvalue", "kthvalue", cuda=Span(before=(2, 11))),
         upstream=_INTEL_SOURCES + "Sorting.cpp",
@@ -183,16 +206,22 @@ FAMILIES = (
     Family(
         "topk", "topk avoids a kernel of Intel's that has a race",
         Operator("aten::topk", "topk", xpu=Span((2, 13), (2, 14)), cuda=NEVER,
-                 only_if=lambda inputs: inputs["k"] <= 256 and inputs["self"].numel() >= 4096),
+                 only_if=lambda inputs: inputs["k"] <= 256 and inputs["self"].numel() >= 4096,
+                 traits=Trait.NO_KERNEL),
         upstream=_INTEL + "commit/b9bb64795",
     ),
     Family(
         "histogram", "histc, weighted bincount, histogram and histogramdd are deterministic",
-        Operator("aten::histc", "histc", "_histc"),
+        Operator("aten::histc", "histc", "_histc",
+                 compiled=Compiled(cuda_alert="_histc_cuda with floating point input"),
+                 traits=Trait.NO_KERNEL | Trait.READS_ON_THE_HOST),
         Operator("aten::bincount", "bincount", "_bincount",
-                 only_if=lambda inputs: inputs["weights"] is not None),
-        missing_on_xpu("aten::histogram.bin_ct", error="histogramdd"),
-        missing_on_xpu("aten::histogram.bins_tensor", error="histogramdd"),
+                 only_if=lambda inputs: inputs["weights"] is not None,
+                 traits=Trait.READS_ON_THE_HOST | Trait.UNTRACEABLE),
+        missing_on_xpu("aten::histogram.bin_ct", stock_error="histogramdd",
+                       traits=Trait.UNTRACEABLE),
+        missing_on_xpu("aten::histogram.bins_tensor", stock_error="histogramdd",
+                       traits=Trait.UNTRACEABLE),
         missing_on_xpu("aten::_histogramdd_bin_edges"),
         missing_on_xpu("aten::_histogramdd_from_bin_cts"),
         missing_on_xpu("aten::_histogramdd_from_bin_tensors"),
@@ -200,15 +229,19 @@ FAMILIES = (
     ),
     Family(
         "scatter_reduce", "index_reduce and the products of scatter are deterministic",
-        Operator("aten::index_reduce", "index_reduce", "index_reduce"),
+        Operator("aten::index_reduce", "index_reduce", "index_reduce", traits=Trait.ROUNDS_OFTEN),
         Operator("aten::scatter_reduce.two", "scatter_reduce", "scatter_reduce",
                  only_if=lambda inputs: inputs["reduce"] == "prod"
-                 or (inputs["reduce"] in ("sum", "mean") and _integers_on_xpu(inputs, _IN_2_11))),
+                 or (inputs["reduce"] in ("sum", "mean") and _integers_on_xpu(inputs, _IN_2_11)),
+                 # torch's own derivative of a product looks for zeros on the host.
+                 traits=Trait.NO_KERNEL | Trait.ROUNDS_OFTEN | Trait.READS_ON_THE_HOST),
         Operator("aten::scatter.reduce", "scatter", "scatter_reduce",
                  only_if=lambda inputs: inputs["reduce"] == "multiply"
-                 or _integers_on_xpu(inputs, Span((2, 11)))),
+                 or _integers_on_xpu(inputs, Span((2, 11))),
+                 traits=Trait.NO_KERNEL),
         Operator("aten::scatter_add", "scatter_add", "scatter_add_kernel", xpu=_IN_2_11,
-                 cuda=NEVER, cpu=NEVER, only_if=lambda inputs: not _is_floating(inputs["self"])),
+                 cuda=NEVER, cpu=NEVER, only_if=lambda inputs: not _is_floating(inputs["self"]),
+                 traits=Trait.NO_KERNEL),
         upstream=_INTEL_SOURCES + "sycl/ScatterGatherKernels.cpp",
     ),
     Family(
@@ -225,15 +258,15 @@ FAMILIES = (
     Family(
         "cumsum", "cumsum of floating-point values is deterministic",
         Operator("aten::cumsum", "cumsum", "cumsum_cuda_kernel", xpu=NEVER, cuda=_TO_2_5,
-                 only_if=_cumsum_is_floating, fuses=True),
+                 only_if=_cumsum_is_floating, compiled=_LEFT_TO_INDUCTOR, traits=Trait.NO_KERNEL),
         upstream=_TORCH + "issues/75240",
     ),
     Family(
         "scatter", "scatter, scatter_add and index_add are faster than torch's deterministic ones",
-        Operator("aten::scatter.src", "scatter", **_FOR_SPEED, fuses=True),
-        Operator("aten::scatter_add", "scatter_add", **_FOR_SPEED,
+        Operator("aten::scatter.src", "scatter", **_FOR_SPEED, compiled=_LEFT_TO_INDUCTOR),
+        Operator("aten::scatter_add", "scatter_add", **_FOR_SPEED, compiled=_ALWAYS_CALLED,
                  only_if=lambda inputs: inputs["self"].is_floating_point()),
-        Operator("aten::index_add", "index_add", **_FOR_SPEED,
+        Operator("aten::index_add", "index_add", **_FOR_SPEED, compiled=_ALWAYS_CALLED,
                  only_if=lambda inputs: inputs["self"].is_floating_point()),
         upstream=_TORCH + "blob/main/aten/src/ATen/native/TensorAdvancedIndexing.cpp",
     ),

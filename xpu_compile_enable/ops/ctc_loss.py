@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..primitives import ctc
-from .rows import Call
+from .call import Call
 from .samples import Sample, integers, learned
 
 Lengths = Union[Tensor, Sequence[int]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from .rows import Call
+from .call import Call
 from .samples import Sample, of_shape
 
 

@@ -11,7 +11,7 @@ from torchvision.ops import deform_conv2d
 
 from ..primitives import sampling
 from ..runtime.tensors import FLOATS, slices, working_dtype
-from .rows import Call
+from .call import Call
 from .samples import Sample, learned
 
 _SAMPLER = sampling.Sampler(

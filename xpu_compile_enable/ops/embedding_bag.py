@@ -11,7 +11,7 @@ from torch import Tensor
 from ..primitives import scatter
 from ..runtime.memory import unfilled_anywhere
 from ..runtime.tensors import working_dtype
-from .rows import Call
+from .call import Call
 from .samples import Sample, integers, without_ties
 
 

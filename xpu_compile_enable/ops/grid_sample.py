@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..primitives import sampling
-from .rows import Call
+from .call import Call
 from .samples import Sample, learned, uniform
 
 

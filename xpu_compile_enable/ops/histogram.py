@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..primitives import scatter
 from ..runtime.tensors import FLOATS, INTEGERS, working_dtype
-from .rows import Call
+from .call import Call
 from .samples import Sample, integers, uniform
 
 

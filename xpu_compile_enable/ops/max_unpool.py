@@ -13,7 +13,7 @@ from torch import Tensor
 from ..primitives import scatter
 from ..runtime.memory import unfilled_anywhere
 from ..runtime.tensors import laid_out, looks_channels_last
-from .rows import Call
+from .call import Call
 from .samples import Sample, of_shape, without_ties
 
 
@@ -49,6 +49,8 @@ def gives_channels_last(rank: int, input: Tensor) -> bool:
     return follows and input.dim() == rank + 2 and looks_channels_last(input)
 
 
+is_channels_last_2d = partial(gives_channels_last, 2)
+is_channels_last_3d = partial(gives_channels_last, 3)
 forward = partial(_unpool, 2)
 
 

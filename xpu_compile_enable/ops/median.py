@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..primitives import selection
-from .rows import Call
+from .call import Call
 from .samples import Sample, of_shape, without_ties
 
 Pair = tuple[Tensor, Tensor]

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..runtime.tensors import working_dtype
-from .rows import Call
+from .call import Call
 from .samples import Sample, integers, learned, uniform
 
 _NONE, _MEAN = 0, 1  # torch's codes for `reduction`

@@ -12,7 +12,7 @@ from torch import Tensor
 from ..primitives import axes
 from ..primitives.axes import Rule
 from ..runtime.tensors import looks_channels_last
-from .rows import Call
+from .call import Call
 from .samples import Sample, of_shape
 
 

@@ -11,10 +11,15 @@ from torch import Tensor
 
 from ..primitives import axes, maxima
 from ..runtime.tensors import FLOATS, looks_channels_last
-from .rows import Call
+from .call import Call
 from .samples import Sample, of_shape, without_ties
 
 Sizes = Sequence[int]
+
+
+def max_is_channels_last(input: Tensor) -> bool:
+    """Whether the stock forward of max pooling gives a channels_last result."""
+    return input.dim() == 5 and looks_channels_last(input)
 
 
 def _by_axis(

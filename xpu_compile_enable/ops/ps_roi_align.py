@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision.ops import ps_roi_align
 
 from ..primitives import boxes
-from .rows import Call
+from .call import Call
 from .samples import SMALL_MAPS_AND_BOXES, Sample, maps_and_boxes
 
 _pooling = partial(boxes.Pooling, boxes.Rule.ALIGN, aligned=True, position_sensitive=True)

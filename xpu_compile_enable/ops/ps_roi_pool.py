@@ -9,7 +9,7 @@ from torch import Tensor
 from torchvision.ops import ps_roi_pool
 
 from ..primitives import boxes
-from .rows import Call
+from .call import Call
 from .samples import SMALL_MAPS_AND_BOXES, Sample, maps_and_boxes
 
 _pooling = partial(boxes.Pooling, position_sensitive=True)

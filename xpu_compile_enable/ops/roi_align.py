@@ -11,7 +11,7 @@ from torch import Tensor
 from torchvision.ops import roi_align
 
 from ..primitives import boxes
-from .rows import Call
+from .call import Call
 from .samples import SMALL_MAPS_AND_BOXES, Sample, maps_and_boxes
 
 # Defined once and never destroyed, as a recorded graph may refer to them.

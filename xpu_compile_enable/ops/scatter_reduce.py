@@ -8,8 +8,8 @@ from torch import Tensor
 from ..primitives import scatter as primitive
 from ..runtime.tensors import FLOATS
 from . import scatter_arguments
+from .call import Call
 from .overlap import refuse_overlap
-from .rows import Call
 from .samples import Sample, integers, learned, uniform
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..primitives.selection import stable_order
-from .rows import Call
+from .call import Call
 from .samples import Sample
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core import torch_private
+from ..._core import torch_private
 
 Arguments = dict[str, Any]
 

@@ -1,0 +1,93 @@
+"""The kernel that takes one call: it decides between our function, stock, and the CPU."""
+
+from __future__ import annotations
+
+import collections
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core import torch_private
+from ..._core.undo import Function
+from ...ops.call import Call
+from ...ops.family import Family, Operator
+from ...runtime.plans import planned, step, unplannable
+from ...runtime.tensors import overlaps
+from .overloads import Form
+
+_deterministic = torch.are_deterministic_algorithms_enabled
+
+served: collections.Counter[str] = collections.Counter()  # our calls, by the catalog's operator
+
+
+def kernel_for(
+    family: Family, row: Operator, form: Form, device: str, call: Call, stock: Function
+) -> Function:
+    no_torch_function = torch_private.torch_function_guard()
+    # torchvision's operators come with the tracking of views still on.
+    as_a_kernel = torch_private.excluding_dispatch_keys(
+        f"Autocast{device.upper()}", "ADInplaceOrView"
+    )
+    on_the_cpu, hand_on = row.runs_on_the_cpu(device), unplannable(stock)
+
+    def finish(results: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        step(_count, row.name)
+        return form.deliver(results, args, kwargs) if form.writes else results
+
+    def serve(*args: Any, **kwargs: Any) -> Any:
+        if on_the_cpu:
+            return finish(_on_the_cpu(form, args, kwargs), args, kwargs)
+        inputs = form.inputs(args, kwargs)
+        if row.only_if and not row.only_if(dict(zip(form.names, inputs))):
+            return hand_on(*args, **kwargs)
+        _require_one_device(row, form, inputs)
+        with as_a_kernel():
+            results = family.function(row)(call, *inputs)
+            if results is NotImplemented:
+                if row.only_for_speed or device == "cpu":
+                    return hand_on(*args, **kwargs)
+                results = _on_the_cpu(form, args, kwargs)
+            return finish(results, args, kwargs)
+
+    name = f"{family.name} {form.name} {device} {call.route}"
+    by_plan = serve if on_the_cpu else planned(serve, name, device, as_a_kernel)
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with no_torch_function():
+            if not _deterministic():
+                return stock(*args, **kwargs)
+            # A plan's key holds neither keywords nor overlaps.
+            if kwargs or (form.in_place and overlaps(args[0], args[1:])):
+                return serve(*args, **kwargs)
+            return by_plan(*args)
+
+    return kernel
+
+
+def _count(name: str) -> None:
+    served[name] += 1
+
+
+def _require_one_device(row: Operator, form: Form, inputs: tuple[Any, ...]) -> None:
+    device = inputs[0].device
+    for place in form.tensors[1:]:
+        name, value = form.names[place], inputs[place]
+        if isinstance(value, Tensor) and value.device != device and name not in row.may_be_on_cpu:
+            raise RuntimeError(
+                f"Expected all tensors to be on the same device, but the {name} of {form.name} "
+                f"is on {value.device}, and its {form.names[0]} on {device}"
+            )
+
+
+def _on_the_cpu(form: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For odd and bad arguments, where the CPU's kernel has the right result or error."""
+
+    def move(value: Any, device: torch.device | str) -> Any:
+        if isinstance(value, (tuple, list)):
+            return type(value)([move(part, device) for part in value])
+        return value.to(device) if isinstance(value, Tensor) else value
+
+    operator = torch_private.find_operator(form.name)
+    results = operator(*move(args, "cpu"), **{k: move(v, "cpu") for k, v in kwargs.items()})
+    return move(results, args[0].device)
