@@ -1,7 +1,8 @@
-"""examples/train_mask_rcnn.py, on scikit-image's photograph of coins, with thresholded masks."""
+"""The example and its data set, on scikit-image's photograph of coins, with thresholded masks."""
 
 import json
 import runpy
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -41,12 +42,12 @@ def coco(tmp_path):
 
 @pytest.fixture
 def batches_of(tmp_path):
-    example = runpy.run_path(str(EXAMPLE))
+    dataset_class = runpy.run_path(str(EXAMPLE.with_name("coco_folder.py")))["CocoFolder"]
 
     def batches_of(coco):
-        examples, _ = example["read_coco"](tmp_path, json.loads(json.dumps(coco)))
-        batches = [example["load"](*each, "cpu") for each in examples]
-        return [{"image": image, **target} for [image], [target] in batches]
+        (tmp_path / "annotations.json").write_text(json.dumps(coco))
+        dataset = dataset_class(tmp_path, tmp_path / "annotations.json")
+        return [{"image": image, **target} for image, target in dataset]
 
     return batches_of
 
@@ -55,6 +56,7 @@ def batches_of(tmp_path):
 def run_example(tmp_path, monkeypatch, capsys):
     def run_example(*options):
         monkeypatch.chdir(tmp_path)
+        monkeypatch.setattr("sys.path", sys.path.copy())  # the example adds its own folder
         monkeypatch.setattr("sys.argv", [str(EXAMPLE), ".", "--size=64", *options])
         monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # so that it is put back
         capsys.readouterr()
@@ -161,11 +163,12 @@ def test_a_bad_image_is_skipped_by_name(change, reason, coco, batches_of, tmp_pa
         ({"image_id": 7}, "no usable image"),
         ({"category_id": 7}, "category"),
         ({"segmentation": [], "bbox": [1, 1, 5, 5]}, "no polygon"),
-        ({"segmentation": None, "iscrowd": 1}, "no polygon"),
+        ({"segmentation": None}, "no polygon"),
+        ({"iscrowd": 1}, "a crowd"),
         ({"segmentation": [[1, 2, 3, 4]]}, "three or more"),
         ({"segmentation": [[1, 2, 3, 4, 5, float("nan")]]}, "near its image"),
         ({"segmentation": [[1, 1, 1, 1, 1, 1]]}, "is empty"),
-        ({"segmentation": {"size": [70, 120], "counts": []}}, "Error"),
+        ({"segmentation": {"size": [70, 120], "counts": []}}, "do not fit"),
         ({"segmentation": {"size": [9, 9], "counts": "W23VT8"}}, "do not fit"),
         ({"segmentation": {"size": [70, 120], "counts": [1, 9000]}}, "do not fit"),
     ],
