@@ -1,4 +1,4 @@
-"""Every check, each against a real installation. `nox` runs all but `sweep`; `nox -l` lists them.
+"""The checks, each against a real installation. `nox` runs all but `sweep`; `nox -l` lists them.
 
 An environment takes about 5 GB, so it is deleted when its session ends. `nox -r` keeps them.
 """
@@ -35,6 +35,9 @@ def groups(*names):
 
 
 def torch_pair(torch):
+    """The requirements for a minor version of torch, or "newest", and its torchvision."""
+    if torch == "newest":
+        return "torch", "torchvision"
     minor = int(torch.partition(".")[2])
     return (
         f"torch=={torch}.*",
@@ -64,7 +67,7 @@ def require_program(session, name, advice):
 
 
 def pytest_without_skips(session, python, *selection):
-    """For tests that skip where their dependencies are absent, which here would hide a fault."""
+    """Run tests that skip if a dependency is absent. The session installs it, so a skip fails."""
     with tempfile.TemporaryDirectory() as scratch:
         report = Path(scratch) / "report.xml"
         options = ("-ra", f"--junitxml={report}", *session.posargs)
@@ -94,7 +97,7 @@ def packaging(session):
         for source in (str(wheel), f"git+{ROOT.as_uri()}"):
             session.install("--reinstall-package", "xpu-compile-enable", source)
             session.run("xpu-compile-enable", "verify")
-            # `run` needs a file that no module imports.
+            # `run` needs a start-up file that no module imports, so packaging could lose it.
             status = session.run(
                 *("xpu-compile-enable", "run", "-m", "xpu_compile_enable", "status"),
                 env={"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"},
@@ -110,10 +113,11 @@ def intel(session):
     """Compile every Triton kernel for Intel GPUs, and run what Intel's Triton makes on the CPU."""
     require_program(session, "ocloc", "apt install intel-opencl-icd")
     session.install("-e", ".", *torch_pair(MAIN_TORCH), *groups("test"))
-    # The two are the same Python package.
+    # Intel's Triton installs into the same folder as NVIDIA's.
     session.run_install("uv", "pip", "uninstall", "triton", external=True)
     session.install(*groups("intel"))
-    forms = "tests/ops/test_compiled_forms.py"  # it inspects all that its process has compiled
+    # This file inspects every kernel that its process has compiled, so it runs apart from the rest.
+    forms = "tests/ops/test_compiled_forms.py"
     whole = (forms, "tests/support/intel_cpu", "tests/training/test_intel_kernels.py")
     pytest_without_skips(session, "python", "--intel", *PARALLEL, *whole)
     selection = ("tests/ops", f"--ignore={forms}", "-m", "kernels and not slow")
@@ -136,7 +140,8 @@ def detectron2(session):
             external=True,
         )
     session.install("--python", python, "--no-deps", "-e", ".")
-    session.run(python, "-m", "xpu_compile_enable", "verify", external=True)  # it has a row for it
+    # `verify` has a check that runs only where detectron2 is installed.
+    session.run(python, "-m", "xpu_compile_enable", "verify", external=True)
     pytest_without_skips(session, python, "tests/detectron2")
 
 
@@ -157,7 +162,10 @@ def tests(session, torch):
 
 @nox.session(default=False, venv_backend="none")
 def sweep(session):
-    """`verify` on each minor version of torch, or those after `--`, and a table of the patches."""
+    """`verify` on each minor version of torch, and a table of the patches.
+
+    Versions after `--` narrow the sweep. One of them may be "newest".
+    """
     reports = {torch: verify_on(session, torch) for torch in session.posargs or SWEPT_TORCHES}
     print(compatibility_table(reports))
     if failed := [torch for torch, report in reports.items() if not report["ok"]]:
@@ -176,7 +184,7 @@ def verify_on(session, torch):
             return json.loads(session.run(*command, env={**ENVIRONMENT, **variables}, **options))
 
         found = report("verify")
-        # One patch serves only this route, so `verify` finds it disabled.
+        # One patch applies only on the route "torchvision", so `verify` reports it as disabled.
         route = {"XPU_COMPILE_ENABLE_ROUTE": "torchvision"}
         on_that_route = report("run", "-m", "xpu_compile_enable", "status", **route)
     for patch, other in zip(found["patches"], on_that_route["patches"]):
@@ -185,16 +193,20 @@ def verify_on(session, torch):
     return found
 
 
+def minor_of(version):
+    return ".".join(version.split(".")[:2])
+
+
 def compatibility_table(reports):
     marks = {"active": "●", "not-needed": "–", "pending": "?"}
     columns = [
         {
-            "Patch": torch,
-            "torchvision": ".".join(report["versions"]["torchvision"].split(".")[:2]),
+            "Patch": minor_of(report["versions"]["torch"]),
+            "torchvision": minor_of(report["versions"]["torchvision"]),
             **{f"`{p['name']}`": marks.get(p["state"], p["state"]) for p in report["patches"]},
             "`verify`": "pass" if report["ok"] else "FAIL",
         }
-        for torch, report in reports.items()
+        for report in reports.values()
     ]
     rows = [f"| {name} | {' | '.join(column[name] for column in columns)} |" for name in columns[0]]
     rows.insert(1, "|---|" + ":-:|" * len(columns))
