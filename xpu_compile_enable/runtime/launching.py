@@ -12,7 +12,7 @@ from torch import Tensor
 
 from .errors import building
 from .plans import give_up, this_thread
-from .tuning import INTEL_LANES, channel_class
+from .tuning import INTEL_LANES
 
 _dtype_of = operator.attrgetter("dtype")
 
@@ -45,25 +45,31 @@ class _Launch(NamedTuple):
 class Kernel:
     """`triton.jit` for a kernel whose parameters are tensors, then numbers, then constants.
 
-    Of the numbers, Triton may specialise only on one called `channels`. So a new box count or map
-    size causes no compile, and a few comparisons here tell which compiled kernel a call needs.
+    Triton specialises on none of the numbers, unless `specialised_on` names them. So a new box
+    count or map size causes no compile, and a few comparisons find a call's compiled form.
     """
 
-    def __init__(self, function: Callable[..., None]) -> None:
+    def __init__(self, function: Callable[..., None], specialised: tuple[str, ...] = ()) -> None:
         types = {name: p.annotation for name, p in inspect.signature(function).parameters.items()}
         self._constants = [name for name in types if types[name] == "tl.constexpr"]
         self._tensors = list(types.values()).count("tl.tensor")
         numbers = list(types)[self._tensors : len(types) - len(self._constants)]
-        self._channels = list(types).index("channels") if "channels" in numbers else None
-        self.jit = triton.jit(function, do_not_specialize=[n for n in numbers if n != "channels"])
+        self._specialised = [numbers.index(name) for name in specialised]
+        general = [name for name in numbers if name not in specialised]
+        self.jit = triton.jit(function, do_not_specialize=general)
         self.compiled: dict[tuple[Any, ...], _Launch] = {}
+
+    @classmethod
+    def specialised_on(cls, *numbers: str) -> Callable[[Callable[..., None]], Kernel]:
+        """A decorator. Triton compiles again where one of these is 1, or a multiple of 16."""
+        return functools.partial(cls, specialised=numbers)
 
     def __call__(self, grid: tuple[int, int], *args: Any, **options: Any) -> None:
         tensors: tuple[Tensor, ...] = args[: self._tensors]
         numbers, device = args[self._tensors :], tensors[0].get_device()
         key = (
             device,
-            self._channels and channel_class(args[self._channels]),
+            *[(numbers[place] == 1, numbers[place] % 16 == 0) for place in self._specialised],
             *map(_dtype_of, tensors),
             *[tensor.data_ptr() % 16 for tensor in tensors],
             *options.values(),

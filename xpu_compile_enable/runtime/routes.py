@@ -39,9 +39,10 @@ class Primitive:
         triton: Callable[[], Function],  # imports the Triton form
         variant: Callable[..., tuple[Hashable, ...]],  # all in the arguments that picks a kernel
         example: Callable[..., tuple[Any, ...]],  # small CPU arguments, of a variant
+        why_plain_is_faster: Callable[..., str | None] = lambda *_: None,  # on this GPU, if it is
     ) -> None:
         self.name, self.plain, self.variant, self.example = name, plain, variant, example
-        self._import_triton = triton
+        self._import_triton, self._why_plain_is_faster = triton, why_plain_is_faster
 
     @functools.cached_property
     def triton(self) -> Function:
@@ -74,6 +75,8 @@ class Primitive:
             return _ASKED_FOR["torch"]
         if args[0].is_cpu or _interpreting():
             return _NO_GPU
+        if reason := self._why_plain_is_faster(*args):
+            return Choice("torch", reason)
         key = (self.name, args[0].device, self.variant(*args))
         return choices.settled.get(key) or self._settle(key)
 

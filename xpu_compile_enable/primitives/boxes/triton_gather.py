@@ -16,7 +16,7 @@ from .triton_samples import AROUND_MAX
 from .triton_tables import NOTHING, tables_of
 
 
-@Kernel
+@Kernel.specialised_on("channels")
 def gather_tiles(
     grad: tl.tensor,
     argmax: tl.tensor,
@@ -54,7 +54,7 @@ def gather_tiles(
     tl.store(crowded + tile, gave_up, tl.program_id(1) == 0)
 
 
-@Kernel
+@Kernel.specialised_on("channels")
 def gather_crowded_tiles(
     grad: tl.tensor,
     argmax: tl.tensor,

@@ -8,7 +8,7 @@ from ...runtime.launching import Kernel
 from .triton_samples import MAX, cut_bin, load_box
 
 
-@Kernel
+@Kernel.specialised_on("channels")
 def find_maxima(
     input: tl.tensor,
     rois: tl.tensor,

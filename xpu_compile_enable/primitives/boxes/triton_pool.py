@@ -12,7 +12,7 @@ from .triton_samples import ALIGN, cut_bin, load_box, sample_taps, samples_betwe
 _CROWDED = tl.constexpr(64)
 
 
-@Kernel
+@Kernel.specialised_on("channels")
 def pool_bins(
     input: tl.tensor,
     rois: tl.tensor,

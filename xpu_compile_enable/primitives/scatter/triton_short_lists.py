@@ -25,7 +25,7 @@ def add_rows(result: Tensor, index: Tensor, source: Tensor, flag: Tensor) -> Non
     )  # fmt: skip
 
 
-@Kernel
+@Kernel.specialised_on("channels")
 def _add_short_lists(
     result: tl.tensor,
     index: tl.tensor,

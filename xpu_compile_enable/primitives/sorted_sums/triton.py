@@ -95,7 +95,7 @@ def _find_starts(
     tl.store(starts + own, before, own <= pixels)
 
 
-@Kernel
+@Kernel.specialised_on("channels")
 def _sum_runs(
     rows: tl.tensor,
     pixel: tl.tensor,
@@ -129,7 +129,7 @@ def _sum_runs(
         )
 
 
-@Kernel
+@Kernel.specialised_on("channels")
 def _sum_lists(
     rows: tl.tensor,
     starts: tl.tensor,
@@ -175,7 +175,7 @@ def _sum_lists(
         tl.store(target, total, wanted & (pixel < area))
 
 
-@Kernel
+@Kernel.specialised_on("channels")
 def _transpose(
     maps: tl.tensor,
     rows: tl.tensor,
