@@ -34,6 +34,7 @@ def assert_repeatable(function: _typing.Callable[..., object], *args: object) ->
     """Call ``function(*args)`` twice, and compare every operator's results, as ``check`` does.
 
     Each call gets its own deep copy of the arguments, and of ``function`` if that is a module.
+    Those copies are compared afterwards, and so is the returned value.
     Nothing is seeded, and determinism stays as it is: a function that draws random numbers has to
     seed them.
 
@@ -46,16 +47,17 @@ def assert_repeatable(function: _typing.Callable[..., object], *args: object) ->
     import tempfile
     from pathlib import Path
 
-    from .check import report
+    from .check import report, wording
     from .check.compare import compare
     from .recording.function import record_call
 
     with tempfile.TemporaryDirectory() as one, tempfile.TemporaryDirectory() as other:
-        first, second = (record_call(function, args, Path(folder)) for folder in (one, other))
-        if all(run.processes["main"].operators == 1 for run in (first, second)):  # the return
+        first = record_call(function, args, Path(one), fill=0)
+        second = record_call(function, args, Path(other), fill=1)
+        if first.operators == second.operators == 2:  # the returned value, and the arguments
             raise AssertionError(
                 "The function ran no operator of torch, so there is nothing to compare."
             )
         comparison = compare(first, second)
         if comparison.difference:
-            raise AssertionError(report.text(comparison, report.TWO_CALLS))
+            raise AssertionError(report.text(comparison, wording.TWO_CALLS))

@@ -11,9 +11,7 @@ import pytest
 from support.user_environment import user_environment
 
 from xpu_compile_enable.check.compare import compare
-from xpu_compile_enable.recording import hooks
-from xpu_compile_enable.recording.recorder import Recorder
-from xpu_compile_enable.records import record
+from xpu_compile_enable.recording.function import record_block
 
 
 @pytest.fixture
@@ -33,11 +31,7 @@ def record_of(tmp_path_factory):
     """The record of one call in this process."""
 
     def record_of(function, *args, **options):
-        folder = tmp_path_factory.mktemp("record")
-        recorder = Recorder(record.events_file(folder, "main"), **options)
-        with hooks.recording(recorder):
-            function(*args)
-        return record.pack(folder, {"main": recorder.finish()}, options={})
+        return record_block(lambda: function(*args), tmp_path_factory.mktemp("record"), **options)
 
     return record_of
 
@@ -45,7 +39,11 @@ def record_of(tmp_path_factory):
 @pytest.fixture
 def difference_of(record_of):
     """The first difference between function(0) and function(1), or None."""
-    return lambda function: compare(record_of(function, 0), record_of(function, 1)).difference
+
+    def difference_of(function):
+        return compare(*(record_of(function, run, fill=run) for run in (0, 1))).difference
+
+    return difference_of
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 from torchvision import tv_tensors
 
 import xpu_compile_enable as xce
-from xpu_compile_enable.recording import recorder
+from xpu_compile_enable.recording import journal
 from xpu_compile_enable.testing import assert_repeatable
 
 
@@ -207,7 +207,7 @@ def test_a_copy_from_the_gpu_is_not_read_before_it_ends(gpu, record_of):
 
 
 def test_memory_does_not_grow_and_no_tensor_is_kept(device, record_of, monkeypatch):
-    monkeypatch.setattr(recorder, "_BATCH", 100)
+    monkeypatch.setattr(journal, "_BATCH", 100)
     sizes = []
 
     def run():

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import xpu_compile_enable as xce
-from xpu_compile_enable.check import report
+from xpu_compile_enable.check import changes, report, wording
 from xpu_compile_enable.check.compare import compare
 from xpu_compile_enable.records.record import BadRecord, Record
 
@@ -51,7 +51,7 @@ def test_other_versions_and_devices_are_named(edited):
     def change(header):
         header["processes"]["main"]["environment"].update({"torch": "9.9", "xpu device": "Arc"})
 
-    text = report.text(compare(Record(edited(change)), Record(SAMPLE)), report.AGAINST_SAVED)
+    text = report.text(compare(Record(edited(change)), Record(SAMPLE)), wording.AGAINST_SAVED)
     assert "saved: 9.9; now: 2." in text and "saved: Arc; now: Simulated XPU" in text
     assert "numpy" not in text
 
@@ -61,14 +61,14 @@ def test_the_plugins_settings_are_named(record_of):
     for settings in ({"route": "auto"}, {"route": "torch", "skip": "pad"}):
         with xce.enabled(**settings):
             runs.append(record_of(sampled, "cpu"))
-    changed = report.as_json(compare(*runs), [])["changed"]
+    changed = changes.between(*runs)
     assert changed == {"route": ["auto", "torch"], "skipped patches": [None, "pad"]}
 
 
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": lambda h: h.update(version=2)}, "format version 2, and this release reads"),
+        ({"header": lambda h: h.update(version=3)}, "format version 3, and this release reads"),
         ({"header": lambda h: h.update(format="other")}, "not a record"),
         ({"header": lambda h: h.update(processes={})}, "damaged"),
         ({"header": lambda h: h["processes"]["main"].update(steps="0")}, "damaged"),

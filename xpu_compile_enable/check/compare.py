@@ -1,115 +1,126 @@
-"""The first difference between two records, and its cause."""
+"""The verdict on two records: whether they differ, where it matters first, and why."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-from typing import NamedTuple
-
 from ..records import events
-from ..records.events import Event
 from ..records.record import Record
+from . import crews, sources, tracing, weights
+from .alignment import align
+from .causes import have_equal_weights
+from .findings import Comparison, Difference
+from .tracing import Reach, Root, Trace
 
-_COLLECTIVES = ("c10d::", "_c10d_functional::")
-_REMEMBERED_ARRAYS = 1024
-
-
-class Difference(NamedTuple):
-    cause: str  # "kernel", "random-state", "data" or "control-flow"
-    process: str
-    first: Event | None  # None where that run had ended
-    second: Event | None
-
-    @property
-    def event(self) -> Event:
-        event = self.second or self.first  # against a saved record, the second has today's lines
-        assert event is not None
-        return event
-
-
-class Comparison(NamedTuple):
-    first: Record
-    second: Record
-    difference: Difference | None
-    steps: int  # that were compared
-    operators: int  # that agreed
-    weights_differ_after: int | None  # this many steps
+_Runs = tuple[Record, Record]
 
 
 def compare(first: Record, second: Record) -> Comparison:
-    # A run that was stopped says nothing about the steps that it did not take.
-    limit = min((run.steps for run in (first, second) if run.stopped), default=None)
-
-    def pairs(process: str, only: str | None = None) -> Iterator[tuple[Event | None, Event | None]]:
-        def chosen(run: Record) -> Iterator[Event]:
-            early = itertools.takewhile(lambda event: event.step != limit, run.events(process))
-            return (event for event in early if only in (None, event.operator))
-
-        return itertools.zip_longest(chosen(first), chosen(second))
-
-    processes = list({**first.processes, **second.processes})
-    scans = [_scan(process, pairs(process)) for process in processes]
-    # One rank's difference reaches the others through a collective, so theirs come after it.
-    earliest = min((scan for scan in scans if scan.difference), key=_order, default=None)
-    difference = earliest.difference if earliest else None
-    weights = [
-        _steps_until_weights_differ(pairs(process, only=events.WEIGHTS))
-        for process in processes
-        if difference
-    ]
+    """Compare every operator."""
+    runs = first, second
+    traces = {
+        # Version 1 does not say who wrote an input, so nothing can be followed through it.
+        track: tracing.trace(track, align(runs, track), stop_at_first=first.version == 1)
+        for track in _comparable_tracks(runs)
+    }
+    operators = sum(each.agreed for each in traces.values())
+    differing = _without_excused_crews(runs, {t: each for t, each in traces.items() if each.chosen})
     steps = min(first.steps, second.steps)
-    operators = sum(scan.agreed for scan in scans)
-    weights_differ_after = min(filter(None, weights), default=None)
-    return Comparison(first, second, difference, steps, operators, weights_differ_after)
+    if not differing:
+        return Comparison(first, second, None, steps, operators, None, weights_agree=bool(steps))
+
+    trace = min(differing.values(), key=_precedence)
+    root, source = sources.explain(runs, trace, [*differing.values()])
+    parted = [_steps_until_weights_differ(runs, track) for track in differing]
+    differ_after = min(filter(None, parted), default=None)
+    weights_agree = (
+        bool(steps)
+        and not differ_after
+        and all(t.reach > Reach.WEIGHTS for t in differing.values())
+    )
+    earlier = [each.difference for each in trace.roots if each.number < root.number]
+    return Comparison(
+        first,
+        second,
+        root.difference,
+        steps,
+        root.difference.agreed,
+        differ_after,
+        weights_agree,
+        source,
+        earlier if root in trace.roots and trace.reach < Reach.NOTHING else [],
+    )
 
 
-class _Scan(NamedTuple):
-    difference: Difference | None
-    agreed: int
-    collectives: int
+def compare_weights(first: Record, second: Record, *, may_resume: bool) -> Comparison:
+    """Compare the weights after each optimizer step."""
+    difference, steps, resumed_at = weights.compare_weights((first, second), may_resume=may_resume)
+    is_at_a_step = difference and difference.first and difference.second
+    return Comparison(
+        first,
+        second,
+        difference,
+        steps + bool(is_at_a_step and difference.event.operator == events.WEIGHTS),  # type: ignore[union-attr]
+        0,
+        resumed_at + steps + 1 if is_at_a_step else None,
+        weights_agree=not difference,
+        source=difference and sources.explain_weights((first, second), difference, resumed_at),
+        weights_only=True,
+        resumed_at=resumed_at,
+    )
 
 
-def _order(scan: _Scan) -> tuple[int, int]:
-    return scan.collectives, scan.agreed
+def _comparable_tracks(runs: _Runs) -> list[str]:
+    first, second = runs
+    if first.version == 1:  # it has no threads, and no processes but the ranks
+        return [
+            *{**first.processes, **{n: s for n, s in second.processes.items() if s.crew is None}}
+        ]
+    tracks = {**first.processes, **second.processes}
+
+    def may_be_missing(track: str) -> bool:
+        """A helper may not have started by the time that a run is stopped."""
+        is_helper = tracks[track].crew is not None and not tracks[track].steps
+        return is_helper and any(run.stopped and track not in run.processes for run in runs)
+
+    return [track for track in tracks if not may_be_missing(track)]
 
 
-def _scan(process: str, pairs: Iterator[tuple[Event | None, Event | None]]) -> _Scan:
-    agreed = collectives = 0
-    # An array may be an empty buffer, so its values count only once they change a result.
-    arrays: dict[int, Difference] = {}
-    for first, second in pairs:
-        if first is None or second is None:
-            return _Scan(Difference("control-flow", process, first, second), agreed, collectives)
-        if cause := _cause(first, second):
-            difference = Difference(cause, process, first, second)
-            if cause != "data" or first.operator != events.SHARED_ARRAY:
-                entries = (arrays[each] for each in first.inputs if each in arrays)
-                source = next(entries, difference) if cause == "data" else difference
-                return _Scan(source, agreed, collectives)
-            arrays[first.outputs[0]] = difference
-            if len(arrays) > _REMEMBERED_ARRAYS:
-                del arrays[next(iter(arrays))]
-        agreed += 1
-        collectives += first.operator.startswith(_COLLECTIVES)
-    return _Scan(None, agreed, collectives)
+def _without_excused_crews(runs: _Runs, differing: dict[str, Trace]) -> dict[str, Trace]:
+    summaries = {**runs[0].processes, **runs[1].processes}
+    for crew in {summaries[track].crew for track in differing}:
+        if crew is None or all(len(crews.members(run, crew)) < 2 for run in runs):
+            continue
+        traces = {t: differing.pop(t) for t in [*differing] if summaries[t].crew == crew}
+        if difference := crews.difference_in(runs, crew):
+            # Worker by worker, the comparison is sharper, if it is of the same task.
+            sound = {
+                track: trace
+                for track, trace in traces.items()
+                if trace.chosen and crews.is_extra(runs, crew, trace.chosen.difference)
+            }
+            differing.update(sound or {difference.process: _trace_of(difference)})
+    return differing
 
 
-def _cause(first: Event, second: Event) -> str | None:
-    """Inputs and random states only explain a difference: alone, they may have changed nothing."""
-    if (first.operator, first.input_shapes) != (second.operator, second.input_shapes):
-        return "control-flow"
-    same_shapes = first.output_shapes == second.output_shapes
-    if first.numbers != second.numbers:
-        return "data" if same_shapes else "control-flow"
-    if same_shapes and first.outputs == second.outputs:
-        return None
-    if first.random_state != second.random_state:
-        return "random-state"
-    return "kernel" if first.inputs == second.inputs else "data"
+def _trace_of(difference: Difference) -> Trace:
+    root = Root(difference, 0, 0, counts=True)
+    return Trace([root], root)
 
 
-def _steps_until_weights_differ(pairs: Iterator[tuple[Event | None, Event | None]]) -> int | None:
-    for first, second in pairs:
-        if first and second and first.outputs != second.outputs:
-            return first.step + 1
+def _precedence(trace: Trace) -> tuple[int, int, bool]:
+    """Among equals, the track that started first is taken."""
+    assert trace.chosen is not None
+    return trace.reach, trace.chosen.collectives, trace.chosen.difference.cause == "data"
+
+
+def _steps_until_weights_differ(runs: _Runs, track: str) -> int | None:
+    steps = (weights.steps_of(run, track) for run in runs)
+    for one, other in zip(*steps):
+        if not have_equal_weights(one, other):
+            return one.step + 1
+    one_count, other_count = (
+        run.processes[track].steps if track in run.processes else 0 for run in runs
+    )
+    shorter = runs[other_count < one_count]
+    if one_count != other_count and not shorter.ends_early(track):
+        return min(one_count, other_count) + 1
     return None

@@ -1,32 +1,20 @@
-"""A comparison in words, and as JSON."""
+"""A verdict in words."""
 
 from __future__ import annotations
 
-import linecache
 import os
-import textwrap
-from collections.abc import Collection, Iterable
-from typing import Any, NamedTuple
+from collections.abc import Iterable
 
 from ..records import events
 from ..records.events import Event, Obstacle, Summary
 from ..records.record import Record
-from .compare import Comparison, Difference
+from . import changes, notes
+from .advice import advice
+from .causes import differing_inputs
+from .findings import Comparison, Difference, Source
+from .wording import Wording, clipped, code_at, count, filled, place, short, table
 
-
-class Wording(NamedTuple):
-    """What the two things that were compared are called, and how to seed them."""
-
-    both: str
-    first: str
-    second: str
-    seeding: str
-
-
-_BY_OPTION = "Add `--seed 0` to `check` and to `run`, or at the top of the script call"
-TWO_RUNS = Wording("The two runs", "run 1", "run 2", _BY_OPTION)
-AGAINST_SAVED = Wording("The saved run and this one", "saved", "now", _BY_OPTION)
-TWO_CALLS = Wording("The two calls", "call 1", "call 2", "At the top of the function, call")
+_Rows = list[tuple[str, str]]
 
 _MEANINGS = {
     "kernel": "the same inputs gave different outputs",
@@ -39,242 +27,189 @@ _OBSTACLES = {
     "float64": "float64 on the device, which Arc A-series GPUs refuse",
     "large-allocation": "Single allocations of 4 GiB or more, which Arc A-series GPUs refuse",
 }
-_WIDTH = 88
-_LONGEST_VALUE = 200
+_MOST_EARLIER = 3
 
 
 def text(comparison: Comparison, wording: Wording) -> str:
-    extent = _count(comparison.operators, "operator")
-    if comparison.difference:
-        until = (
-            f"agree for {extent}, and then differ" if comparison.operators else "differ at once,"
-        )
-        paragraphs = [
-            f"NOT REPEATABLE. {wording.both} {until} here:",
-            _table(_rows(comparison, comparison.difference, wording)),
-            _filled(f"What to do: {_advice(comparison, comparison.difference, wording)}"),
-        ]
-    else:
-        steps = _count(comparison.steps, "optimizer step")
-        paragraphs = [f"REPEATABLE. {wording.both} agree in every bit: {extent}, {steps}."]
-    if changes := _changes(comparison):
+    paragraphs = [_headline(comparison, wording)]
+    if difference := comparison.difference:
+        if not changes.on_purpose(comparison):
+            rows = _source_rows(comparison.source, wording) + _rows(comparison, difference, wording)
+            paragraphs.append(table([row for row in rows if row[1]]))
+        paragraphs.append(filled(f"What to do: {advice(comparison, wording)}"))
+        if comparison.earlier:
+            paragraphs.append(filled(_earlier(comparison)))
+    if changed := changes.between(comparison.first, comparison.second):
         rows = [
-            (name, f"{wording.first}: {old or 'none'}; {wording.second}: {new or 'none'}")
-            for name, (old, new) in changes.items()
+            (name, f"{wording.first}: {_value(old)}; {wording.second}: {_value(new)}")
+            for name, (old, new) in changed.items()
         ]
-        paragraphs += ["They were not made alike, which alone can change the bits:", _table(rows)]
-    return "\n\n".join([*paragraphs, *_remarks(comparison.second, comparison.difference)])
+        paragraphs += ["They were not made alike, which alone can change the bits:", table(rows)]
+    return "\n\n".join([*paragraphs, *_remarks(comparison.second, comparison)])
 
 
 def saved_text(run: Record, path: os.PathLike[str]) -> str:
-    operators = _count(sum(summary.operators for summary in run.processes.values()), "operator")
-    steps = _count(run.steps, "optimizer step")
-    headline = f"Saved one run to {path}: {operators}, {steps}. Compare a later one with --against."
+    extent = count(run.steps, "optimizer step")
+    if not run.run.weights_only:
+        extent = f"{count(run.operators, 'operator')}, {extent}"
+    option = "--weights --against" if run.run.weights_only else "--against"
+    headline = f"Saved one run to {path}: {extent}. Compare a later one with {option}."
     return "\n\n".join([headline, *_remarks(run, None)])
 
 
 def obstacles_text(summaries: Iterable[Summary]) -> str:
-    found = _obstacles(summaries)
+    found = obstacles(summaries)
     sections = []
     for kind, title in _OBSTACLES.items():
-        if rows := [(_place(o.file, o.line), o.operator) for o in found if o.kind == kind]:
-            sections.append(f"{title}:\n{_table(rows)}")
+        if rows := [(place(o.file, o.line), o.operator) for o in found if o.kind == kind]:
+            sections.append(f"{title}:\n{table(rows)}")
     return "\n\n".join(sections)
 
 
-def as_json(
-    comparison: Comparison | None, summaries: Collection[Summary], wording: Wording = TWO_RUNS
-) -> dict[str, Any]:
-    """Without a comparison, as when a run is only saved, there is no verdict."""
-    difference = comparison.difference if comparison else None
-    found: dict[str, Any] = {
-        "repeatable": difference is None if comparison else None,
-        "difference": None,
-        "steps": comparison.steps if comparison else None,
-        "stopped": any(summary.stopped for summary in summaries),
-        "notes": _notes(summaries),
-        "changed": _changes(comparison) if comparison else {},
-        "obstacles": [obstacle._asdict() for obstacle in _obstacles(summaries)],
-    }
-    if comparison and difference:
-        event = difference.event
-        found["difference"] = {
-            "cause": difference.cause,
-            "operator": event.operator,
-            "file": event.site.file or None,
-            "line": event.site.line or None,
-            "step": event.step,
-            "module": event.site.module or None,
-            "backward": bool(event.site.backward),
-            "process": difference.process,
-            "determinism": event.determinism,
-            "advice": _advice(comparison, difference, wording),
-        }
-    return found
+def obstacles(summaries: Iterable[Summary]) -> list[Obstacle]:
+    return list(dict.fromkeys(each for summary in summaries for each in summary.obstacles))
 
 
-def _rows(comparison: Comparison, difference: Difference, words: Wording) -> list[tuple[str, str]]:
-    event, site = difference.event, difference.event.site
+def _value(value: str | None) -> str:
+    return clipped(value or "none")
+
+
+def _headline(comparison: Comparison, wording: Wording) -> str:
+    operators, steps = (
+        count(comparison.operators, "operator"),
+        count(comparison.steps, "optimizer step"),
+    )
+    resumed = f"This run resumes the saved one at step {comparison.resumed_at}. " * bool(
+        comparison.resumed_at
+    )
+    if not comparison.difference:
+        if comparison.weights_only:
+            return f"REPEATABLE. {resumed}The weights agree in every bit: {steps}."
+        return f"REPEATABLE. {wording.both} agree in every bit: {operators}, {steps}."
+    if purpose := changes.on_purpose(comparison):
+        return f"NOT REPEATABLE. {wording.both} differ on purpose: {purpose}. Use `audit` instead."
+    if comparison.weights_only:
+        return f"NOT REPEATABLE. {resumed}The weights differ here:"
+    if comparison.weights_agree:
+        return f"NOT REPEATABLE, but the weights agree after {steps}. Something else differs:"
+    if comparison.earlier:
+        return "NOT REPEATABLE. This is the first difference that changes the result:"
+    until = f"agree for {operators}, and then differ" if comparison.operators else "differ at once,"
+    return f"NOT REPEATABLE. {wording.both} {until} here:"
+
+
+def _source_rows(source: Source | None, wording: Wording) -> _Rows:
+    if source is None or not (source.file or source.kind == "dataset"):
+        return []
     rows = [
-        ("cause", f"{difference.cause}: {_MEANINGS[difference.cause]}"),
+        ("source", f"{source.kind}: {_meaning_of(source, wording)}"),
+        ("at", source.file and place(source.file, source.line)),
+        ("", code_at(source.file, source.line)),
+    ]
+    if source.kind == "dataset":
+        worker, indices = source.facts["worker"], source.facts["indices"]
+        rows.append(("worker", "none: the main process" if worker is None else str(worker)))
+        rows.append(("indices", clipped(", ".join(map(str, indices)))))
+    return rows
+
+
+def _meaning_of(source: Source, wording: Wording) -> str:
+    facts = source.facts
+    if source.kind == "generator":
+        how = "with nothing" if facts["seeded_by"] == "nothing" else "differently in each run"
+        return f"{facts['library']} made a random generator, which was seeded {how}"
+    if source.kind == "dataset":
+        return f"a DataLoader's batch from {facts['dataset']} differs"
+    if source.kind == "listing":
+        return f"the folder {short(facts['folder'])} was listed in another order"
+    if source.kind == "file":
+        return f"{wording.run(1)} read {short(facts['path'])}, which {wording.run(0)} wrote"
+    if source.kind == "order":
+        return "the same values came in another order"
+    return "memory was allocated here, and read before anything wrote it"
+
+
+def _rows(comparison: Comparison, difference: Difference, words: Wording) -> _Rows:
+    event = difference.event
+    rows = [
+        ("cause", f"{difference.cause}: {_MEANINGS[difference.cause]}" if difference.cause else ""),
         ("process", difference.process if difference.process != "main" else ""),
         ("step", f"{event.step} (optimizer steps finished before it)"),
+        *(_operator_rows(difference, words) if difference.cause else _step_rows(difference, words)),
+    ]
+    if draw := difference.draw:
+        rows.append(("draw", f"only {words.run(draw.run)}: {draw.what} at {place(*draw.site[:2])}"))
+        rows.append(("", code_at(*draw.site[:2])))
+    if comparison.weights_differ_after and event.operator != events.AT_EXIT:
+        after = count(comparison.weights_differ_after, "optimizer step")
+        rows.append(("weights", f"differ after {after}"))
+    elif comparison.weights_agree:
+        rows.append(("weights", f"still agree after {count(comparison.steps, 'optimizer step')}"))
+    elif comparison.steps and difference.first and difference.second:
+        rows.append(("weights", "agree after each optimizer step, and differ at the exit"))
+    return rows
+
+
+def _operator_rows(difference: Difference, words: Wording) -> _Rows:
+    event, site = difference.event, difference.event.site
+    rows = [
         ("operator", event.operator),
         ("pass", site.backward and "backward; the line and the module are its forward's"),
-        ("line", _place(site.file, site.line)),
-        ("", linecache.getline(site.file, site.line).strip() if os.path.isfile(site.file) else ""),
-        ("through", _short(site.inner)),
+        ("line", place(site.file, site.line)),
+        ("", code_at(site.file, site.line)),
+        ("through", short(site.inner)),
         ("module", site.module),
     ]
     first, second = difference.first, difference.second
     if difference.cause == "kernel":
-        rows += [("inputs", _clipped(event.input_shapes)), ("determinism", event.determinism)]
-    elif difference.cause == "control-flow" or (first and second and _call(first) != _call(second)):
+        rows += [("inputs", clipped(event.input_shapes)), ("determinism", event.determinism)]
+    elif difference.cause == "control-flow" or (
+        first and second and first.numbers != second.numbers
+    ):
         rows += [(words.first, _call(first)), (words.second, _call(second))]
     elif difference.cause == "data" and first and second:
-        rows.append(("tensor", _differing_inputs(first, second)))
-    if comparison.weights_differ_after:
-        after = _count(comparison.weights_differ_after, "optimizer step")
-        rows.append(("weights", f"differ after {after}"))
-    elif comparison.steps:
-        rows.append(("weights", f"still agree after {_count(comparison.steps, 'optimizer step')}"))
-    return [row for row in rows if row[1]]
+        rows.append(("tensor", _differing_tensors(first, second)))
+    return rows
+
+
+def _step_rows(difference: Difference, words: Wording) -> _Rows:
+    if not (difference.first and difference.second):
+        return [("ended", f"{words.run(int(difference.second is None))}, while the other went on")]
+    if difference.event.operator == events.AT_EXIT:
+        return []
+    return [("differed before", ", ".join(difference.state or ["nothing else that is recorded"]))]
 
 
 def _call(event: Event | None) -> str:
     if event is None:
         return "had ended"
-    arguments = _clipped("; ".join(filter(None, [event.input_shapes, event.numbers])))
-    return f"{event.operator}({arguments}) at {_place(event.site.file, event.site.line)}"
+    arguments = clipped("; ".join(filter(None, [event.input_shapes, event.numbers])))
+    return f"{event.operator}({arguments}) at {place(event.site.file, event.site.line)}"
 
 
-def _differing_inputs(first: Event, second: Event) -> str:
+def _differing_tensors(first: Event, second: Event) -> str:
     shapes = second.input_shapes.split("; ")
-    places = [
-        f"input {index + 1}, {shape}" if len(shapes) > 1 else shape
-        for index, (shape, one, other) in enumerate(zip(shapes, first.inputs, second.inputs))
-        if one != other
-    ]
-    return _clipped("; ".join(places))
+    places = [at for at in differing_inputs((0, first), (0, second)) if at < len(shapes)]
+    named = (f"input {at + 1}, {shapes[at]}" if len(shapes) > 1 else shapes[at] for at in places)
+    return clipped("; ".join(named))
 
 
-def _advice(comparison: Comparison, difference: Difference, wording: Wording) -> str:
-    seeded = "--seed" in comparison.second.options
-    if difference.cause == "kernel":
-        advice = _kernel_advice(difference.event, changed=bool(_changes(comparison)))
-    elif difference.cause == "random-state":
-        advice = (
-            "Look before this line for a seed that varies, as one from the clock or torch.seed() "
-            "does, or for a torch.Generator that is seeded so."
-            if seeded
-            else f"{wording.seeding} torch.manual_seed(0). A torch.Generator needs its own seed."
+def _earlier(comparison: Comparison) -> str:
+    places = list(
+        dict.fromkeys(f"{place(*each.line)} ({each.cause})" for each in comparison.earlier)
+    )
+    more = f" and {len(places) - _MOST_EARLIER} more" if len(places) > _MOST_EARLIER else ""
+    listed = ", ".join(places[:_MOST_EARLIER])
+    return f"These differ earlier, but were not seen to reach the result: {listed}{more}."
+
+
+def _remarks(run: Record, comparison: Comparison | None) -> list[str]:
+    paragraphs = [*map(filled, notes.of_run(run, comparison))]
+    if "--simulate" in run.options and not run.run.weights_only:
+        all_clear = (
+            "The simulated XPU met no missing operator, no float64 and no allocation of 4 GiB."
         )
-    else:
-        advice = (
-            "Trace this value back to where it was made. "
-            if difference.cause == "data"
-            else "Find the branch, the loop or the size that decides what runs here. "
+        paragraphs.append(
+            obstacles_text(run.processes.values()) or all_clear * notes.ran_on_xpu(run)
         )
-        if not seeded:
-            advice += f"{wording.seeding} random.seed(0) and numpy.random.seed(0). "
-        advice += (
-            "No global seed reaches numpy.random.default_rng(), random.Random(), the clock or a "
-            "file that an earlier run left. Sort any listing of a folder"
-        )
-        advice += "." if seeded else ", and any set."
-        if wording is TWO_CALLS and difference.cause == "control-flow":
-            advice += " If the first call fills a cache, call the function once beforehand."
-    if wording is AGAINST_SAVED:
-        advice = (
-            f"If the code or the data changed on purpose, save a new record. Otherwise: {advice}"
-        )
-    return advice
-
-
-def _kernel_advice(event: Event, *, changed: bool) -> str:
-    if changed:
-        return "Remove the differences below first: other versions and devices round otherwise."
-    advice = {
-        "off": "Determinism was off here. Call torch.use_deterministic_algorithms(True) before "
-        "this line, and see that nothing turns it off again. Seeds and cudnn.deterministic, which "
-        "is all that some helpers set, are not enough.",
-        "warn_only": "Determinism was on with warn_only=True, which lets an operator vary. "
-        "Leave warn_only out.",
-        "on": "Determinism was on, and this operator varies all the same. Replace it, and report "
-        "it to its authors.",
-    }.get(event.determinism, "")
-    if event.operator == events.COMPILED:
-        advice += " To find the operator within the graph, check with TORCHDYNAMO_DISABLE=1."
-    if event.cudnn_benchmark and "conv" in event.operator and "cuda" in event.input_shapes:
-        advice = f"Set torch.backends.cudnn.benchmark = False: it picks kernels by timing. {advice}"
-    return advice
-
-
-def _remarks(run: Record, difference: Difference | None) -> list[str]:
-    remarks = _notes(run.processes.values())
-    if run.stopped and not difference:
-        remarks.append("The script was stopped there. `--steps all` checks it to its end.")
-    if not run.steps and not difference:
-        remarks.append(
-            "No optimizer step was seen. What the script computes in further processes or threads "
-            "was not checked."
-        )
-    paragraphs = [_filled(str(remark)) for remark in remarks]
-    if "--simulate" in run.options:
-        paragraphs.append(obstacles_text(run.processes.values()) or _filled(_all_clear(run)))
-    return paragraphs
-
-
-def _all_clear(run: Record) -> str:
-    on_xpu = (" on xpu" in e.output_shapes for name in run.processes for e in run.events(name))
-    if not any(on_xpu):
-        return "Nothing ran on the simulated XPU. Have the script move its model to 'xpu'."
-    return "The simulated XPU met no missing operator, no float64 and no allocation of 4 GiB."
-
-
-def _changes(comparison: Comparison) -> dict[str, list[str | None]]:
-    old, new = (_circumstances(run) for run in (comparison.first, comparison.second))
-    names = (name for name in {**old, **new} if old.get(name) != new.get(name))
-    return {name: [old.get(name), new.get(name)] for name in names}
-
-
-def _circumstances(run: Record) -> dict[str, str]:
-    found = {**run.options, "processes": str(len(run.processes))}
-    for name, summary in sorted(run.processes.items()):
-        for key, value in summary.environment.items():
-            if found.setdefault(key, value) != value:
-                found[f"{key} of {name}"] = value
-    return found
-
-
-def _notes(summaries: Iterable[Summary]) -> list[str]:
-    return list(dict.fromkeys(note for summary in summaries for note in summary.notes))
-
-
-def _obstacles(summaries: Iterable[Summary]) -> list[Obstacle]:
-    return list(dict.fromkeys(each for summary in summaries for each in summary.obstacles))
-
-
-def _table(rows: list[tuple[str, str]]) -> str:
-    width = max(len(name) for name, _ in rows)
-    return "\n".join(f"  {name:{width}}  {value}" for name, value in rows)
-
-
-def _place(file: str, line: int) -> str:
-    return f"{_short(file)}:{line}" if file else "unknown"
-
-
-def _short(path: str) -> str:
-    return path.removeprefix(os.getcwd() + os.sep).rpartition(f"site-packages{os.sep}")[2]
-
-
-def _clipped(value: str) -> str:
-    return value if len(value) <= _LONGEST_VALUE else f"{value[:_LONGEST_VALUE]} ..."
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
-def _filled(paragraph: str) -> str:
-    return textwrap.fill(paragraph, _WIDTH, break_on_hyphens=False, break_long_words=False)
+    return [*filter(None, paragraphs)]

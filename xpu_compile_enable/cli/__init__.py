@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from ..launch.command import LaunchError
 from . import check, run, status, verify
 from .errors import CannotStart
 
@@ -22,16 +23,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return status.main(as_json=options.json)
         if options.command == "verify":
             return verify.main(options.device, as_json=options.json)
-        if script in ([], ["-m"]):
-            raise CannotStart(f"name a script. usage: {run.USAGE.format(options.command)}")
         return (run if options.command == "run" else check).main(options, script)
-    except CannotStart as error:
+    except (CannotStart, LaunchError) as error:
         print(f"{_PROGRAM}: error: {error}", file=sys.stderr)
         return 2
 
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Ours, and the script with its own, which argparse would read as ours."""
+    """Our options, and the program with its own, which argparse would read as ours."""
     if arguments[:1] not in (["run"], ["check"]):
         return arguments, []
     end = 1
@@ -66,12 +65,12 @@ def _parser() -> argparse.ArgumentParser:
     status_parser = add("status", "show the versions, the devices and each patch's state")
     verify_parser = add("verify", "check the operators against the CPU, and train Mask R-CNN twice")
     run.add_options(
-        add_for_script("run", "run a script with the plugin on, in its child processes too")
+        add_for_script("run", "run a program with the plugin on, in its child processes too")
     )
     check.add_options(
         add_for_script(
             "check",
-            "run a script twice, and say where and why the runs differ",
+            "run a program twice, and say where and why the runs differ",
             epilog=check.WARNING,
         )
     )

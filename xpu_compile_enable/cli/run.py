@@ -1,4 +1,4 @@
-"""`run`: start Python so that `import torch` activates the plugin, on torch 2.4 too."""
+"""`run`: start any program so that `import torch` activates the plugin, on torch 2.4 too."""
 
 from __future__ import annotations
 
@@ -6,20 +6,15 @@ import argparse
 import os
 import subprocess
 import sys
-from pathlib import Path
 
-from .._core import settings
-from .._engine import ledger
-from ..launch import seeding
-from .errors import CannotStart
+from ..launch import command, environment, seeding
+from ..launch.supervisor import Program
 
-USAGE = "xpu-compile-enable {} [OPTIONS] (SCRIPT | -m MODULE) [ARGS ...]"
-_STARTUP = Path(__file__).resolve().parent / "startup"
-_SIMULATE = "_XPU_COMPILE_ENABLE_SIMULATE"  # read by startup/sitecustomize.py
+USAGE = "xpu-compile-enable {} [OPTIONS] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    """Those that `check` has too."""
+    """These are the options of `check` and `audit` too."""
     parser.add_argument(
         "--seed",
         type=_seed,
@@ -29,27 +24,22 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--simulate", action="store_true", help="run it on the simulated XPU")
 
 
-def main(options: argparse.Namespace, script: list[str]) -> int:
-    command, variables = [sys.executable, *script], environment(options)
-    if sys.platform != "win32":  # there, exec does not wait
-        os.execve(sys.executable, command, variables)  # so signals reach the script itself
-    return subprocess.call(command, env=variables)
-
-
-def environment(options: argparse.Namespace) -> dict[str, str]:
-    """The script's. It is all that spawned workers and other child processes inherit."""
+def main(options: argparse.Namespace, words: list[str]) -> int:
+    arguments, variables = program(options, words)
     try:
-        settings.read(patch_names=ledger.PATCH_NAMES)
-    except ValueError as error:  # the script would only warn, and then train without the plugin
-        raise CannotStart(error) from None
+        if sys.platform != "win32":  # there, exec does not wait
+            os.execvpe(arguments[0], arguments, variables)  # so signals reach the program itself
+        return subprocess.call(arguments, env=variables)
+    except OSError as error:
+        raise command.LaunchError(f"cannot start {arguments[0]}: {error.strerror}") from None
 
-    search_path = filter(None, [str(_STARTUP), os.environ.get("PYTHONPATH")])
-    variables = {**os.environ, settings.SWITCH: "1", "PYTHONPATH": os.pathsep.join(search_path)}
-    if options.seed is not None:
-        variables.update(seeding.variables(options.seed))
-    if options.simulate:
-        variables[_SIMULATE] = "1"
-    return variables
+
+def program(options: argparse.Namespace, words: list[str]) -> Program:
+    if words in ([], ["-m"]):
+        raise command.LaunchError(
+            f"name a script or a command. usage: {USAGE.format(options.command)}"
+        )
+    return Program(command.resolve(words), environment.for_program(options.seed, options.simulate))
 
 
 def _seed(text: str) -> int:

@@ -1,99 +1,88 @@
-"""Starts a recorded script, follows it to its end, and leaves none of its processes behind."""
+"""Finds every process of the program that this process started, and ends them."""
 
 from __future__ import annotations
 
 import contextlib
-import json
-import os
+import ctypes
 import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Callable, NamedTuple
+from collections.abc import Collection, Iterable
 
-from . import progress
-from .progress import Progress, Request
+import psutil
 
-# Seconds that a script has for cleaning up: after its last step, and after an interrupt.
-_GRACE_AFTER_STOP = 15
-_GRACE_AFTER_INTERRUPT = 3
+_PR_SET_CHILD_SUBREAPER = 36
+_GRACE = 5  # seconds that a process has for cleaning up, once it is asked to end
 
 
-class Outcome(NamedTuple):
-    failure: int  # the exit status, or 0 if the script got as far as it was asked to
-    processes: dict[str, Progress]
-    output: Path
-    trains_unrecorded: bool
+class Family:
+    """The program's first process, and all that came from it."""
+
+    def __init__(self, command: list[str], **options: object) -> None:
+        if sys.platform == "linux":  # orphans then become our children, and stay in view
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        self._strangers = set(psutil.Process().children(recursive=True))
+        self._members: set[psutil.Process] = set()
+        self.first = subprocess.Popen(command, start_new_session=True, **options)  # type: ignore[call-overload]
+
+    def alive(self) -> list[psutil.Process]:
+        self.first.poll()
+        self._members |= set(psutil.Process().children(recursive=True)) - self._strangers
+        self._members = {member for member in self._members if self._is_alive(member)}
+        return list(self._members)
+
+    def end(self, pythons: Collection[int], done: Collection[int]) -> None:
+        """Ask each process to end, and then make it. Those that are `done` only wait for this.
+
+        Python cleans up after an interrupt. A shell would go on to its next command.
+        """
+        try:
+            members = self.alive()
+            interrupt = signal.SIGTERM if sys.platform == "win32" else signal.SIGINT
+            _send(signal.SIGTERM, (each for each in members if each.pid not in pythons))
+            _send(interrupt, (m for m in members if m.pid in pythons and m.pid not in done))
+            _send(signal.SIGTERM, (each for each in members if each.pid in done))
+            deadline = time.monotonic() + _GRACE
+            while self.alive() and time.monotonic() < deadline:
+                time.sleep(0.02)
+        finally:
+            self._kill_all()
+
+    def _kill_all(self) -> None:
+        deadline = time.monotonic() + _GRACE  # another user's process cannot be killed
+        while (members := self.alive()) and time.monotonic() < deadline:
+            for member in members:
+                with contextlib.suppress(psutil.Error):
+                    member.kill()
+            time.sleep(0.02)
+
+    def _is_alive(self, member: psutil.Process) -> bool:
+        with contextlib.suppress(psutil.Error):
+            if member.is_running() and member.status() != psutil.STATUS_ZOMBIE:
+                return True
+            if member.pid != self.first.pid:
+                member.wait(0)  # an orphan has only us to collect it
+        return False
 
 
-def run(
-    command: list[str],
-    environment: Mapping[str, str],
-    request: Request,
-    show_steps: Callable[[int], None],
-) -> Outcome:
-    folder = Path(request.folder)
-    output = folder / "output.txt"
-    with output.open("wb") as log:
-        script = subprocess.Popen(
-            command,
-            env={**environment, progress.VARIABLE: json.dumps(request), "PYTHONUNBUFFERED": "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=subprocess.STDOUT,
-            start_new_session=True,
-        )
-    stopped, unrecorded_step = False, progress.unrecorded_step(folder)
-    try:
-        while not (stopped or unrecorded_step.exists() or _ends_within(script, 0.1)):
-            processes = progress.read(folder)
-            show_steps(max((each.steps for each in processes.values()), default=0))
-            stopped = _was_stopped(processes)
-        trains_unrecorded = not stopped and unrecorded_step.exists()
-        if not trains_unrecorded:
-            _ends_within(script, _GRACE_AFTER_STOP)
-    finally:
-        _end(script, folder)
-    processes = progress.read(folder)
-    show_steps(max((each.steps for each in processes.values()), default=0))
-    failure = 0 if _was_stopped(processes) else script.returncode
-    return Outcome(failure, processes, output, trains_unrecorded)
+def processor_seconds(processes: Iterable[psutil.Process]) -> float:
+    total = 0.0
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            total += sum(process.cpu_times()[:2])
+    return total
 
 
-def _was_stopped(processes: dict[str, Progress]) -> bool:
-    stopped = any(each.summary and each.summary.stopped for each in processes.values())
-    return stopped and progress.all_have_finished(processes)
+def command_if_it_has_torch(process: psutil.Process) -> str | None:
+    """Only Linux and Windows say which libraries a process has loaded."""
+    with contextlib.suppress(psutil.Error, AttributeError):
+        if any("torch_python" in part.path for part in process.memory_maps()):
+            return " ".join(process.cmdline())
+    return None
 
 
-def _ends_within(script: subprocess.Popen[bytes], seconds: float) -> bool:
-    with contextlib.suppress(subprocess.TimeoutExpired):
-        script.wait(seconds)
-    return script.returncode is not None
-
-
-def _end(script: subprocess.Popen[bytes], folder: Path) -> None:
-    if sys.platform == "win32":
-        subprocess.run(["taskkill", "/F", "/T", "/PID", str(script.pid)], capture_output=True)
-        script.wait()
-        return
-
-    def send(number: int) -> bool:
-        """To the script's group and to each rank's. False if all of them are gone."""
-        reached = False
-        for group in {script.pid, *(each.group for each in progress.read(folder).values())}:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(group, number)
-                reached = True
-        return reached
-
-    try:
-        if script.poll() is None:
-            send(signal.SIGINT)
-            _ends_within(script, _GRACE_AFTER_INTERRUPT)
-        elif send(signal.SIGTERM):  # multiprocessing's tracker outlives this, to free its files
-            time.sleep(0.2)
-    finally:
-        send(signal.SIGKILL)
-        script.wait()
+def _send(number: int, processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)

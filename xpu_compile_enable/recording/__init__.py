@@ -1,1 +1,29 @@
-"""Inside a watched process: its operators, their lines and modules, and their fingerprints."""
+"""What happens inside a watched process.
+
+Watching, which `check` and `audit` share:
+    observer      what a tool implements to be shown a thread's work
+    hooks         has torch show it each operator and compiled graph
+    steps         has torch show it each optimizer step
+    watch         gives each thread an observer, and reports to the supervisor
+    threads       carries the watch into new threads
+    process       watches a whole process, through forks and to its exit
+    sites         the line and the module that an operator belongs to
+    operators     what an operator does with its tensors
+    arguments     takes a call's arguments apart
+
+Recording, for `check` and `assert_repeatable`:
+    tool          sets a process up for `check`
+    function      records one call of a function
+    journal       records each optimizer step, which is all that `--weights` needs
+    recorder      also records each operator
+    fingerprint   a tensor's values as one number
+    memory        which event wrote a tensor
+    unwritten     which memory nobody wrote
+    training      the state that an optimizer step starts from
+    contents      the tensors, numbers and text within any object
+    endings       saved files, and the parameters at exit
+    environment   the settings, versions and devices
+    portability   what an Intel GPU would refuse
+    clues/        generators, files, folders and loaders, which may explain a difference
+    gathering     turns what the processes left into one record
+"""

@@ -41,6 +41,12 @@ BACKWARD_CALL = _find("torch.autograd.graph", "_engine_run_backward.__code__")
     if isinstance(constant, type(MODULE_CALL))
 )
 
+LoaderIterator = _find("torch.utils.data.dataloader", "_BaseDataLoaderIter")
+FETCHERS = [
+    _find("torch.utils.data._utils.fetch", name)
+    for name in ("_MapDatasetFetcher", "_IterableDatasetFetcher")
+]
+
 _infra_mode = _find("torch", "_C._get_dispatch_mode")
 _FAKE = _find("torch", "_C._TorchDispatchModeKey.FAKE")
 _tracing_context = _find("torch._guards", "TracingContext.try_get")
@@ -59,6 +65,24 @@ def honour_lazy_values() -> None:
     """For the rest of a mode's call. Otherwise the kernels within ignore a pending `conj()`."""
     for key in _LAZY_VALUE_KEYS:
         _exclude_key(key, False)
+
+
+def loss_scale_of(scaler: Any) -> torch.Tensor | None:
+    """`get_scale()` would wait for the device."""
+    return scaler._scale
+
+
+def has_own_dispatch(tensor: torch.Tensor) -> bool:
+    """Whether it is of a subclass that serves the operators itself."""
+    return type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
+def has_own_memory(subclass: torch.Tensor) -> bool:
+    """A subclass that only wraps other tensors has a storage with no memory in it."""
+    try:
+        return bool(subclass.untyped_storage().data_ptr())
+    except RuntimeError:
+        return False
 
 
 def schema_of(function: Any) -> Any:
@@ -118,3 +142,12 @@ def route_higher_order_operators(mode_class: Any) -> None:
 
 def inputs_written_by(graph: Any, inputs: list[Any]) -> list[Any]:
     return [inputs[index] for index in sorted(getattr(graph, "mutated_input_idxs", ()))]
+
+
+def has_compiled() -> bool:
+    return bool(_find("torch._dynamo.utils", "counters")["stats"]["unique_graphs"])
+
+
+def is_fake(tensor: torch.Tensor) -> bool:
+    """Whether a compiler made it to trace with, so that it has no values."""
+    return _find("torch._subclasses.fake_tensor", "is_fake")(tensor)

@@ -34,8 +34,15 @@ def split(values: Iterable[Any]) -> tuple[list[Tensor], list[Any]]:
 
 
 def written(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
-    values = (args[at] if at < len(args) else kwargs.get(name) for at, name in operator.written)
-    return split(values)[0]
+    return _tensors_at(operator.written, args, kwargs)
+
+
+def overwritten(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+    return _tensors_at(operator.overwritten, args, kwargs)
+
+
+def _tensors_at(places: Iterable[tuple[int, str]], args: Any, kwargs: Any) -> list[Tensor]:
+    return split(args[at] if at < len(args) else kwargs.get(name) for at, name in places)[0]
 
 
 def unwrapped(tensor: Tensor) -> list[Tensor]:
@@ -72,19 +79,26 @@ def checksum(plain: Any) -> int:
     return zlib.crc32(repr(plain).encode())
 
 
-def random_state(values: Iterable[Any], tensors: list[Tensor]) -> int:
-    """The state of the generator that a random operator with these arguments draws from."""
+def generator_of(values: Iterable[Any], tensors: list[Tensor]) -> torch.Generator | None:
+    """The generator that a random operator with these arguments draws from."""
     device = tensors[0].device if tensors else torch.device("cpu")
     for value in values:
         if isinstance(value, torch.Generator):
-            return int(fingerprint(value.get_state()))
+            return value
         if isinstance(value, torch.device):
             device = value
-    return default_random_state(device)
+    return default_generator(device)
 
 
-def default_random_state(device: torch.device) -> int:
+def default_generator(device: torch.device) -> torch.Generator | None:
     if device.type == "cpu":
-        return int(fingerprint(torch.get_rng_state()))
-    gpu = getattr(torch, device.type, None)  # "meta" has no generator
-    return int(fingerprint(gpu.get_rng_state(device))) if gpu else 0
+        return torch.default_generator
+    gpu: Any = getattr(torch, device.type, None)  # "meta" has no generator
+    if not hasattr(gpu, "default_generators"):
+        return None
+    gpu.init()
+    return gpu.default_generators[gpu.current_device() if device.index is None else device.index]
+
+
+def state_of(generator: torch.Generator | None) -> int:
+    return int(fingerprint(generator.get_state())) if generator else 0

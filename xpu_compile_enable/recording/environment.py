@@ -1,9 +1,10 @@
-"""The settings, versions and devices of a run: what changes its bits though its data do not."""
+"""The settings, versions and devices of a run: all that can change its bits but its data."""
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import importlib.metadata
+import os
 import platform
 import sys
 
@@ -11,6 +12,17 @@ import torch
 
 from .._engine import ledger
 from . import _torch_private
+
+# A record stores these environment variables, and no others.
+_VARIABLES = (
+    "CUBLAS_WORKSPACE_CONFIG",
+    "MKL_CBWR",
+    "NVIDIA_TF32_OVERRIDE",
+    "ONEDNN_DEFAULT_FPMATH_MODE",
+    "PYTHONHASHSEED",
+    "PYTORCH_ENABLE_XPU_FALLBACK",
+    "TORCHDYNAMO_DISABLE",
+)
 
 
 def determinism() -> tuple[str, bool]:
@@ -24,15 +36,15 @@ def determinism() -> tuple[str, bool]:
 def describe() -> dict[str, str]:
     found = {
         "Python": platform.python_version(),
+        "torch": str(torch.__version__),
         "system": f"{platform.system()} {platform.machine()}",
         "CPU instructions": torch.backends.cpu.get_cpu_capability(),
         "CPU threads": str(torch.get_num_threads()),
+        "compiled": "yes" if _torch_private.has_compiled() else "no",
+        **{name: os.environ[name] for name in _VARIABLES if name in os.environ},
     }
-    for name in ("torch", "torchvision", "triton", "numpy"):
-        if version := getattr(sys.modules.get(name), "__version__", None):
-            found[name] = str(version)
-    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-        found["xpu-compile-enable"] = importlib.metadata.version("xpu-compile-enable")
+    if version := _installed_version("xpu-compile-enable"):
+        found["xpu-compile-enable"] = version
     if settings := ledger.settings_in_force():
         found["selected devices"] = ",".join(sorted(settings.devices))
         found["route"] = settings.route
@@ -46,3 +58,29 @@ def describe() -> dict[str, str]:
     if torch.cuda.is_initialized():
         found["cuDNN"] = str(torch.backends.cudnn.version())
     return found
+
+
+def packages() -> dict[str, str]:
+    """The version of each package that has been imported, by the name that it is imported as."""
+    names = [name for name in [*sys.modules] if "." not in name and name[:1] != "_"]
+    versions = (_version_of(name) for name in names if name != "xpu_compile_enable")
+    return dict(sorted(filter(None, versions)))
+
+
+@functools.cache
+def _version_of(name: str) -> tuple[str, str] | None:
+    members = getattr(sys.modules.get(name), "__dict__", {})  # `getattr` would wake a lazy module
+    file = str(members.get("__file__") or "")
+    if not file or (file.startswith(os.path.dirname(os.__file__)) and "-packages" not in file):
+        return None  # it is a part of Python
+    version = members.get("__version__")
+    version = str(version) if isinstance(version, str) else _installed_version(name)
+    return (name, version) if version else None
+
+
+@functools.cache
+def _installed_version(distribution: str) -> str | None:
+    try:
+        return importlib.metadata.version(distribution)
+    except importlib.metadata.PackageNotFoundError:
+        return None

@@ -10,7 +10,7 @@ import ctypes
 import functools
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Union
 
 import numpy as np
@@ -18,11 +18,16 @@ import torch
 from torch import Tensor
 
 from . import _torch_private
+from .contents import as_tensor, leaves
 
 Fingerprint = Union[int, Tensor]
 
 _PIECE = 2**22  # elements taken at once, which bounds the temporary memory
 _WORDS = {1: torch.uint8, 2: torch.int16}  # wider elements are cut into int32
+_READ_ONLY = 0x100
+_memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
+    ("PyMemoryView_FromMemory", ctypes.pythonapi)
+)
 
 
 def fingerprint(tensor: Tensor) -> Fingerprint:
@@ -30,22 +35,74 @@ def fingerprint(tensor: Tensor) -> Fingerprint:
         parts = [fingerprint(part) for part in _dense_parts(tensor)]
     elif tensor.numel() > _PIECE:
         parts = [fingerprint(piece) for piece in _pieces(tensor)]
-    elif not tensor.numel() or not tensor.untyped_storage().nbytes():
-        return 0  # empty, or freed as FSDP frees its parameters
+    elif not _has_values(tensor):
+        return 0
     else:
         tensor = tensor.resolve_conj().resolve_neg().contiguous()
         return _checksum(tensor) if tensor.is_cpu else _weighted_sum(tensor)
     on_device = [part for part in parts if isinstance(part, Tensor)]
-    return _weighted_sum(torch.stack(on_device)) if on_device else zlib.crc32(str(parts).encode())
+    if len(on_device) == len(parts) > 0:
+        return _weighted_sum(torch.stack(on_device))
+    return zlib.crc32(str([*map(int, parts)]).encode())
+
+
+def fingerprints(tensors: list[Tensor]) -> list[Fingerprint]:
+    """The same as `fingerprint` of each, with a few launches for all those of one shape."""
+    if len(tensors) < 4:
+        return [*map(fingerprint, tensors)]
+    found: dict[int, Fingerprint] = {}
+    for places, words in _stacked_words(tensors):
+        sums = (words * _first_weights(words.device, words.shape[1])).sum(1)
+        found.update(zip(places, sums.unbind()))
+    return [found[at] if at in found else fingerprint(each) for at, each in enumerate(tensors)]
+
+
+def rough_fingerprint(tensors: list[Tensor]) -> Fingerprint:
+    """One number for them all, in a third of the time. It may miss values that change places."""
+    sums: list[Fingerprint] = []
+    rest = dict(enumerate(tensors))
+    for places, words in _stacked_words(tensors):
+        sums.append(words.sum(dtype=words.dtype).long())
+        for place in places:
+            del rest[place]
+    sums += map(fingerprint, rest.values())
+    on_the_host = sum(each for each in sums if isinstance(each, int))
+    on_devices = [each for each in sums if isinstance(each, Tensor)]
+    if not on_devices:
+        return on_the_host
+    return torch.stack([each.to(on_devices[0].device) for each in on_devices]).sum() + on_the_host
+
+
+def _stacked_words(tensors: list[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
+    """Small tensors of one shape on a GPU, as the rows of a matrix, with their places."""
+    groups = defaultdict(list)
+    for place, tensor in enumerate(tensors):
+        if not tensor.is_cpu and is_dense(tensor) and _has_values(tensor):
+            groups[tensor.shape, tensor.dtype, tensor.device].append(place)
+    for (shape, dtype, _), places in groups.items():
+        if shape.numel() > _PIECE:
+            continue
+        rows = 2 * _PIECE // shape.numel()
+        for start in range(0, len(places), rows):
+            some = places[start : start + rows]
+            stacked = torch.stack([tensors[place] for place in some]).reshape(-1)
+            yield some, stacked.view(_WORDS.get(dtype.itemsize, torch.int32)).view(len(some), -1)
+
+
+def _has_values(tensor: Tensor) -> bool:
+    """Not if it is empty, or freed as FSDP frees its parameters."""
+    return bool(tensor.numel() and tensor.untyped_storage().nbytes())
 
 
 def is_dense(tensor: Tensor) -> bool:
     """Whether it is an ordinary tensor, with its values in one storage."""
+    if type(tensor) is not Tensor and _torch_private.has_own_dispatch(tensor):
+        return False
     special = tensor.is_quantized or tensor.is_nested or tensor.is_meta
     return tensor.layout is torch.strided and not (special or _torch_private.is_lazy_zero(tensor))
 
 
-def fetch(lists: Iterable[list[Any]]) -> None:
+def fetch(lists: Iterable[Any]) -> None:
     """Replace the fingerprints in these lists by integers, with one wait for each device."""
     places = defaultdict(list)
     for values in lists:
@@ -62,7 +119,7 @@ def fetch(lists: Iterable[list[Any]]) -> None:
 
 def _checksum(tensor: Tensor) -> int:
     # `numpy()` would forbid the script ever to resize this tensor.
-    return zlib.crc32(ctypes.string_at(tensor.data_ptr(), tensor.nbytes))
+    return zlib.crc32(_memory_view(tensor.data_ptr(), tensor.nbytes, _READ_ONLY))
 
 
 def _weighted_sum(tensor: Tensor) -> Tensor:
@@ -94,6 +151,8 @@ def _pieces(tensor: Tensor) -> Sequence[Tensor]:
 
 
 def _dense_parts(tensor: Tensor) -> list[Tensor]:
+    if _torch_private.has_own_dispatch(tensor):
+        return held_by(tensor)
     if tensor.is_meta or _torch_private.is_lazy_zero(tensor):
         return []
     if tensor.is_quantized:
@@ -107,3 +166,14 @@ def _dense_parts(tensor: Tensor) -> list[Tensor]:
     if tensor.layout in (torch.sparse_csr, torch.sparse_bsr):
         return [tensor.crow_indices(), tensor.col_indices(), tensor.values()]
     return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
+
+
+def held_by(subclass: Tensor) -> list[Tensor]:
+    """The values of a tensor that serves operators itself: in its own memory and its attributes."""
+    held = [as_tensor(leaf) for _, leaf in leaves(subclass, open_tensor=True)]
+    with _torch_private.no_dispatch_modes():
+        if _torch_private.has_own_memory(subclass):
+            view = subclass.storage_offset(), subclass.shape, subclass.stride()
+            plain = torch.empty(0, dtype=subclass.dtype, device=subclass.device)
+            held.append(plain.set_(subclass.untyped_storage(), *view))
+    return held

@@ -2,53 +2,78 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-import dataclasses
 import inspect
-from collections.abc import Mapping, Sequence, Set
+import os
+from collections.abc import Iterator
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Callable
 
-import numpy as np
 import torch
 
-from ..records import events, record
-from . import _torch_private, hooks
+from ..launch import roster
+from ..launch.mailbox import Mailbox, ProcessStatus
+from ..records import events
+from ..records.record import Record, Run
+from . import _torch_private, contents, endings, gathering, observer, threads
+from .journal import unobserved
 from .recorder import Recorder
+from .watch import Watch
 
 
-def record_call(function: Callable[..., Any], args: tuple[Any, ...], folder: Path) -> record.Record:
+def record_call(
+    function: Callable[..., Any], args: tuple[Any, ...], folder: Path, fill: int
+) -> Record:
+    """Record a call on copies of the arguments, with what it returns and leaves in them."""
     function, args = _copies(function, args)
-    recorder = Recorder(record.events_file(folder, "main"))
-    torch.clear_autocast_cache()  # or the second call would skip the first one's casts
-    with hooks.recording(recorder):
+    site = _definition_of(function)
+
+    def call() -> None:
         result = function(*args)
-    recorder.add_values(events.RETURNED, [_comparable(result)], _definition_of(function))
-    return record.pack(folder, {"main": recorder.finish()}, options={})
+        left = (function, *args) if isinstance(function, torch.nn.Module) else args
+        _add_contents(events.RETURNED, result, site)
+        _add_contents(events.ARGUMENTS, left, site)
+
+    torch.clear_autocast_cache()  # or the second call would skip the first one's casts
+    with _scripted_code_as_written():
+        return record_block(call, folder, fill=fill)
 
 
-def _comparable(value: Any) -> Any:
-    """As nested lists of tensors and plain values, which is what a record keeps."""
-    if isinstance(value, (torch.Tensor, str)):
-        return value
-    if isinstance(value, (bytes, bytearray)):
-        return value.hex()
-    if hasattr(value, "__array_interface__"):  # NumPy's arrays and numbers, and Pillow's images
-        array = np.asarray(value)
-        content = _comparable(array.tolist()) if array.dtype.hasobject else array.tobytes().hex()
-        return [array.shape, content]
-    if isinstance(value, Mapping):
-        return _comparable(list(value.items()))
-    if isinstance(value, Set):
-        return sorted(map(_comparable, value), key=repr)
-    if isinstance(value, Sequence):
-        return [*map(_comparable, value)]
-    if isinstance(value, SimpleNamespace):
-        return _comparable(vars(value))
-    if dataclasses.is_dataclass(value):
-        return [_comparable(getattr(value, f.name, None)) for f in dataclasses.fields(value)]
-    return value
+def record_block(block: Callable[[], object], folder: Path, **options: Any) -> Record:
+    """Record this thread and those that it starts. `options` are the `Recorder`'s."""
+    box = Mailbox(folder)
+    watch = Watch(box, "call", lambda path: Recorder(path, **options))
+    endings.watch_saving()
+    threads.torch_is_loaded = True
+    with threads.under(watch, []):
+        block()
+    # A thread that lives on, as a pool's does, would belong to one call alone.
+    box.close()
+    tracks = {key: track for key, track in box.tracks().items() if track.state == "finished"}
+    for track in [*watch.tracks]:
+        track.end("cut")
+    named = roster.name_tracks({"call": ProcessStatus(os.getpid(), "", 0)}, tracks)
+    return gathering.gather(folder, named, Run(fill=options.get("fill", 0)), {}, {})
+
+
+def _add_contents(name: str, value: Any, site: events.Site) -> None:
+    tensors, plain = [], []
+    with unobserved():
+        for path, leaf in contents.leaves(value):
+            if contents.is_array(leaf):
+                tensors.append(contents.as_tensor(leaf))
+            plain.append(path if contents.is_array(leaf) else (path, contents.as_text(leaf)))
+    recorder: Any = observer.current()
+    recorder.add_values(name, tensors, plain, site)
+
+
+@contextlib.contextmanager
+def _scripted_code_as_written() -> Iterator[None]:
+    """TorchScript rewrites a model during its first calls, so that they run other operators."""
+    optimising = getattr(torch.jit, "optimized_execution", None)
+    with optimising(False) if optimising else contextlib.nullcontext():
+        yield
 
 
 def _copies(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:

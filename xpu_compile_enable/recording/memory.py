@@ -1,66 +1,84 @@
-"""What is known of the memory beneath the tensors: who wrote it, and which of it nobody did."""
+"""For each storage, the event that last wrote it."""
 
 from __future__ import annotations
 
 import weakref
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from ..records import events
 from .fingerprint import Fingerprint, fingerprint, is_dense
 
 
-class Origins:
-    """For each storage, the event that last wrote it.
+class _Write(NamedTuple):
+    author: object  # each thread counts its events for itself
+    event: int
+    # While two runs agree, this says as much as the storage's values do, and costs no launch.
+    # There is none on the CPU, where NumPy may have written to the storage since.
+    origin: tuple[int, int] | None
+    is_scratch: bool = False
 
-    While two runs agree, an origin says as much about an input as its values, and costs no launch.
-    That does not hold on the CPU, where NumPy may have written to the storage since.
-    """
+
+_writes: weakref.WeakKeyDictionary[Any, _Write] = weakref.WeakKeyDictionary()
+
+
+class Origins:
+    """What one recorder knows. A storage that another one wrote last is strange to it."""
 
     def __init__(self) -> None:
-        self._writers: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
-        self._scratch: weakref.WeakSet[Any] = weakref.WeakSet()
+        self._author = object()
 
-    def identify(self, tensor: Tensor) -> Fingerprint:
-        """A number that two runs share if they pass the same values here."""
-        writer = self._writers.get(tensor.untyped_storage()) if is_dense(tensor) else None
-        if writer is None:
-            return fingerprint(tensor)
-        return hash((writer, tensor.storage_offset(), tensor.stride()))
+    def writer(self, tensor: Tensor) -> int:
+        write = self._last_write(tensor)
+        return write.event if write else events.NO_WRITER
 
-    def note_results(self, event: int, tensors: list[Tensor]) -> None:
+    def identify(self, tensor: Tensor) -> tuple[Fingerprint, int]:
+        """A number that two runs share if they pass the same values here, and the writer."""
+        write = self._last_write(tensor)
+        if write is None:
+            return fingerprint(tensor), events.NO_WRITER
+        if write.origin is None:
+            return fingerprint(tensor), write.event
+        return hash((write.origin, tensor.storage_offset(), tensor.stride())), write.event
+
+    def note_results(self, event: int, tensors: list[Tensor]) -> list[int]:
+        """Gives the earlier writers of the storages that this event wrote only a part of."""
+        kept = []
         for index, tensor in enumerate(tensors):
-            if not tensor.is_cpu and is_dense(tensor):
-                storage = tensor.untyped_storage()
-                if tensor.nbytes == storage.nbytes() or storage in self._writers:
-                    self._writers[storage] = event, index
+            if not is_dense(tensor):
+                continue
+            storage = tensor.untyped_storage()
+            has_origin = not tensor.is_cpu
+            if tensor.nbytes != storage.nbytes():
+                earlier = self._last_write(tensor)
+                has_origin = bool(earlier and earlier.origin) and has_origin
+                kept += [earlier.event] if earlier else []
+            _writes[storage] = _Write(self._author, event, (event, index) if has_origin else None)
+        return kept
+
+    def note_access(self, event: int, tensors: list[Tensor], *, may_write: bool) -> list[int]:
+        """For an event that decides what comes of these storages, but whose result is not seen.
+
+        That is a view which picks a part, a collective, or a loader. Gives the earlier writers.
+        """
+        kept = []
+        for tensor in filter(is_dense, tensors):
+            earlier = self._last_write(tensor) or _Write(self._author, events.NO_WRITER, None)
+            kept.append(earlier.event)
+            origin = None if may_write else earlier.origin
+            _writes[tensor.untyped_storage()] = earlier._replace(event=event, origin=origin)
+        return kept
 
     def note_scratch(self, event: int, tensors: list[Tensor]) -> None:
         """These may be partly unwritten, so their values are never read."""
         for index, tensor in enumerate(filter(is_dense, tensors)):
-            self._writers[tensor.untyped_storage()] = event, ~index
-            self._scratch.add(tensor.untyped_storage())
+            _writes[tensor.untyped_storage()] = _Write(self._author, event, (event, ~index), True)
 
     def is_scratch(self, tensor: Tensor) -> bool:
-        return is_dense(tensor) and tensor.untyped_storage() in self._scratch
+        write = self._last_write(tensor)
+        return bool(write and write.is_scratch)
 
-    def forget(self, tensors: list[Tensor]) -> None:
-        for tensor in filter(is_dense, tensors):
-            self._writers.pop(tensor.untyped_storage(), None)
-
-
-def allocate_zeroed(function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """Call `empty`, `resize_` or one of their kin, and zero the memory that is new.
-
-    A tensor that is filled bit by bit then compares equal meanwhile.
-    """
-    old = [t for t in (*args[:1], kwargs.get("out")) if isinstance(t, Tensor) and is_dense(t)]
-    sizes = {id(tensor): tensor.untyped_storage().nbytes() for tensor in old}
-    result = function(*args, **kwargs)
-    settings: Any = torch.utils.deterministic
-    is_filled = torch.are_deterministic_algorithms_enabled() and settings.fill_uninitialized_memory
-    if not is_filled and is_dense(result):
-        memory = result.new_empty(0, dtype=torch.uint8).set_(result.untyped_storage())
-        memory[sizes.get(id(result), 0) :].zero_()
-    return result
+    def _last_write(self, tensor: Tensor) -> _Write | None:
+        write = _writes.get(tensor.untyped_storage()) if is_dense(tensor) else None
+        return write if write and write.author is self._author else None

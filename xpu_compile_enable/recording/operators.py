@@ -1,4 +1,4 @@
-"""Which of an operator's tensors are worth comparing, from its schema and a few known facts."""
+"""What an operator does with its tensors, from its schema and a few known facts."""
 
 from __future__ import annotations
 
@@ -40,6 +40,21 @@ _KIND_BY_NAMESPACE = {
     "_c10d_functional": Kind.COMMUNICATES,
 }
 
+# These write their first argument without reading it.
+_OVERWRITE = (
+    "copy_ fill_ zero_ normal_ uniform_ bernoulli_ random_ exponential_ geometric_ cauchy_ "
+    "log_normal_ _foreach_copy_ _foreach_zero_"
+)
+# These pick a few values out of their first argument, which may be a whole data set.
+_GATHER = "index _unsafe_index index_select gather take embedding"
+# These pass values on as they are, or cast.
+_MOVE = (
+    f"{_GATHER} clone _to_copy copy_ _foreach_copy_ cat stack repeat flip roll where "
+    "constant_pad_nd masked_select masked_fill masked_fill_ masked_scatter masked_scatter_ "
+    "index_put index_put_ _index_put_impl_ index_copy index_copy_ index_fill index_fill_ "
+    "scatter scatter_ put_ slice_scatter select_scatter tril tril_ triu triu_"
+)
+
 # The results after this many are scratch for the backward pass, and may be left partly unwritten.
 _DEFINED_RESULTS = {
     0: "_cudnn_init_dropout_state",
@@ -72,6 +87,9 @@ class Operator(NamedTuple):
     written: tuple[tuple[int, str], ...] = ()  # the arguments that it changes: position and name
     defined_results: int | None = None  # None for all
     has_another_formula: bool = False
+    overwritten: tuple[tuple[int, str], ...] = ()  # those of `written` that it does not read
+    gathers: bool = False
+    only_moves: bool = False
 
 
 @functools.cache
@@ -87,6 +105,8 @@ def describe(function: Any) -> Operator:
     is_view = not written and any(result.alias_info for result in schema.returns)
     only_reshapes = is_view or torch.Tag.inplace_view in function.tags
     kind = _KIND_BY_NAME.get(schema.name) or _KIND_BY_NAMESPACE.get(function.namespace)
+    name = schema.name.removeprefix("aten::")
+    overwrites = name in _OVERWRITE.split()
     return Operator(
         name=function.name(),
         kind=kind or (Kind.IGNORED if only_reshapes else Kind.COMPUTES),
@@ -94,4 +114,11 @@ def describe(function: Any) -> Operator:
         written=written,
         defined_results=_DEFINED_BY_NAME.get(schema.name),
         has_another_formula=function.name() in _ANOTHER_FORMULA,
+        overwritten=tuple(
+            (position, argument)
+            for position, argument in written
+            if overwrites or schema.arguments[position].kwarg_only
+        ),
+        gathers=name in _GATHER.split(),
+        only_moves=name in _MOVE.split(),
     )

@@ -1,68 +1,39 @@
-"""Turns each call of an operator into an event, and writes the events out in batches."""
+"""Turns each call of an operator into an event."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Callable
 
 import torch
 from torch import Tensor
 
-from ..records import events, record
-from ..records.events import Event, Site, Summary
-from . import _torch_private, arguments, environment, memory
-from .fingerprint import Fingerprint, fetch, fingerprint, is_dense
+from ..records import events
+from ..records.events import Site, Summary
+from . import _torch_private, arguments, unwritten
+from .fingerprint import Fingerprint, fingerprint, fingerprints, is_dense
+from .journal import Journal, unobserved
+from .observer import Observer
 from .operators import Kind, Operator, describe
 from .portability import ObstacleFinder
-from .sites import IN_AN_IMPORT, Sites
 
-_BATCH = 8192  # events and fingerprints that gather before one wait for the device fetches them
+# A gather's source is fingerprinted only up to this many elements, as it may be a whole data set.
+_SMALL_SOURCE = 2**14
 
 
-class Recorder:
-    """Writes to `path` what `hooks.recording` shows it. `after_step` gets the count of steps."""
+class Recorder(Journal):
+    """`fill` is 0 or 1, and picks the value that new memory gets."""
 
-    def __init__(
-        self,
-        path: Path,
-        *,
-        after_step: Callable[[int], None] = lambda steps: None,
-        find_obstacles: bool = False,
-    ) -> None:
-        self.is_open = True
-        self.notes: list[str] = []
-        self._path, self._after_step = path, after_step
-        self._steps = self._count = self._unfetched = 0
-        self._batch: list[Event] = []
-        self._sites, self._origins = Sites(), memory.Origins()
-        self._finder = ObstacleFinder(self._sites) if find_obstacles else None
+    sees_operators = True
+
+    def __init__(self, path: Path, *, fill: int = 0, find_obstacles: bool = False) -> None:
+        super().__init__(path)
+        self._fill = fill
+        self._finder = ObstacleFinder(self.sites) if find_obstacles else None
         self._in_graph = False
         self._awaiting_node: Tensor | None = None
-
-    def finish(self, *, stopped: bool = False) -> Summary:
-        self.is_open = False
-        with _unseen():
-            self._flush()
-        obstacles = list(self._finder.found) if self._finder else []
-        circumstances = environment.describe()
-        return Summary(self._count, self._steps, stopped, circumstances, obstacles, [*self.notes])
-
-    def end_step(self, weights: list[Any]) -> None:
-        self.add_values(events.WEIGHTS, weights)
-        self._steps += 1
-        self._after_step(self._steps)
-
-    def add_values(self, name: str, values: list[Any], site: Site | None = None) -> None:
-        """An event for tensors and numbers that are no operator's result."""
-        with _unseen():
-            tensors, plain = arguments.split(values)
-            tensors = [part for tensor in tensors for part in arguments.unwrapped(tensor)]
-            prints = [*map(fingerprint, tensors), arguments.checksum(plain)]
-            shapes = arguments.shapes(tensors)
-            self._add(name, site or self._sites.here(), 0, "", shapes, shapes, prints, prints)
 
     def call_operator(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operator = describe(function)
@@ -71,9 +42,9 @@ class Recorder:
         if self._finder:
             function = functools.partial(self._finder.call, function, operator.name)
         if operator.kind is Kind.ALLOCATES:
-            return memory.allocate_zeroed(function, args, kwargs)
+            return unwritten.allocate(function, args, kwargs, self._fill, self.sites.here)
         if operator.kind is Kind.IGNORED:
-            self._sites.passing()
+            self.sites.passing()
             return function(*args, **kwargs)
         if self._in_graph:
             result = function(*args, **kwargs)
@@ -84,38 +55,82 @@ class Recorder:
             return function(*args, **kwargs)
         return self._call_and_add(function, operator, args, kwargs)
 
+    def call_on_subclass(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """A subclass may compute anything for any operator, so even a view's result counts."""
+        operator = describe(function)
+        if self._in_graph or operator.kind is Kind.ALLOCATES or function.namespace == "prim":
+            return function(*args, **kwargs)
+        computing = operator._replace(kind=Kind.COMPUTES, gathers=False, only_moves=False)
+        return self._call_and_add(function, computing, args, kwargs, events.ON_SUBCLASS)
+
     def call_graph(self, run: Callable[[], Any], graph: Any, boxed: list[Any]) -> Any:
-        """One event for a whole compiled graph, which empties `boxed` as it runs."""
         if self._in_graph:
             return run()
-        with _unseen():
-            site, written = self._sites.here(), _torch_private.inputs_written_by(graph, boxed)
+        with unobserved():
+            site, written = self.sites.here(), _torch_private.inputs_written_by(graph, boxed)
             tensors, plain = arguments.split(boxed)
-            shapes, inputs = arguments.shapes(tensors), [*map(self._origins.identify, tensors)]
+            shapes, (inputs, writers, allocation) = arguments.shapes(tensors), self._read(tensors)
             devices = {torch.device("cpu"), *(tensor.device for tensor in tensors)}
-            states = {device: arguments.default_random_state(device) for device in devices}
+            states = {g: arguments.state_of(g) for g in map(arguments.default_generator, devices)}
             del tensors  # the graph frees each input as soon as it can
         self._in_graph = True
         try:
             result = run()
         finally:
             self._in_graph = False
-        with _unseen():
-            state = sum(s for d, s in states.items() if s != arguments.default_random_state(d))
+        with unobserved():
+            drawn = {g: state for g, state in states.items() if state != arguments.state_of(g)}
             results, _ = arguments.split([result, written])
-            results = [tensor for tensor in results if not self._origins.is_scratch(tensor)]
-            outputs, numbers = self._fingerprint_results(results), repr(plain)[1:-1]
-            details = numbers, shapes, arguments.shapes(results), inputs, outputs
-            self._add(events.COMPILED, site, state, *details)
+            results = [tensor for tensor in results if not self.origins.is_scratch(tensor)]
+            unwritten.note_written(results)
+            keeps = self.origins.note_results(self.count, results)
+            self.add(
+                events.COMPILED,
+                site,
+                sum(drawn.values()),
+                repr(plain)[1:-1],
+                shapes,
+                arguments.shapes(results),
+                inputs,
+                fingerprints(results),
+                writers,
+                keeps,
+                allocation=allocation.site[:2] if allocation else (),
+                state=sorted(generator.initial_seed() for generator in drawn if generator),
+            )
         return result
 
-    def _call_and_add(self, function: Any, operator: Operator, args: Any, kwargs: Any) -> Any:
-        site, values = self._sites.here(), (*args, *kwargs.values())
+    def add_values(
+        self, name: str, tensors: list[Tensor], plain: Any, site: Site | None = None, **more: Any
+    ) -> None:
+        """An event for tensors and plain values that are no operator's result."""
+        with unobserved():
+            tensors = [part for tensor in tensors for part in arguments.unwrapped(tensor)]
+            prints = [*fingerprints(tensors), arguments.checksum(plain)]
+            shapes, writers = arguments.shapes(tensors), [*map(self.origins.writer, tensors)]
+            if allocation := next(filter(None, map(unwritten.within, tensors)), None):
+                more["allocation"] = allocation.site[:2]
+            site = site or self.sites.here()
+            self.add(name, site, 0, "", shapes, shapes, prints, prints, writers, **more)
+
+    def in_loader_worker(self) -> Observer:
+        return _Filler(self._fill)
+
+    def _summary(self) -> Summary:
+        return super()._summary()._replace(obstacles=[*self._finder.found] if self._finder else [])
+
+    def _call_and_add(
+        self, function: Any, operator: Operator, args: Any, kwargs: Any, flags: int = 0
+    ) -> Any:
+        site, values = self.sites.here(), (*args, *kwargs.values())
         tensors, plain = arguments.split(values)
         shapes = arguments.shapes(tensors)
+        generator = arguments.generator_of(values, tensors) if operator.is_random else None
+        random_state = arguments.state_of(generator)
         computes = operator.kind is Kind.COMPUTES
-        inputs = [*map(self._origins.identify, tensors)] if computes else []
-        state = arguments.random_state(values, tensors) if operator.is_random else 0
+        picks = operator.gathers and tensors[0].numel() > _SMALL_SOURCE
+        unread = arguments.overwritten(operator, args, kwargs) if operator.overwritten else []
+        inputs, writers, allocation = self._read(tensors[picks:] if computes else [], unread)
 
         result = function(*args, **kwargs)
 
@@ -123,24 +138,76 @@ class Recorder:
         if operator.written:
             written = arguments.written(operator, args, kwargs)
             results = list({id(tensor): tensor for tensor in written + results}.values())
-            self._sites.wrote(written, tensors)
+            self.sites.wrote(written, tensors)
         if operator.has_another_formula:
             self._awaiting_node = result
+
         outputs: list[Fingerprint] = []
-        if operator.kind is Kind.COMMUNICATES:
-            self._origins.forget(tensors + results)
-        elif computes and not arguments.is_still_copying(operator, values, tensors, results):
-            outputs = self._fingerprint_results(results)
-            if numbers:
-                outputs.append(arguments.checksum(numbers))
-        details = repr(plain)[1:-1], shapes, arguments.shapes(results), inputs, outputs
-        self._add(operator.name, site, state, *details)
+        if not computes:
+            communicates = operator.kind is Kind.COMMUNICATES
+            keeps = self.origins.note_access(self.count, tensors + results, may_write=communicates)
+            if communicates:
+                unwritten.note_written(tensors + results)
+        else:
+            if picks:
+                writers.insert(0, self.origins.writer(tensors[0]))
+                allocation = allocation or unwritten.may_be_within(tensors[0])
+            unwritten.note_written(results, allocation if operator.only_moves else None)
+            keeps = self.origins.note_results(self.count, results)
+            if arguments.is_still_copying(operator, values, tensors, results):
+                keeps += writers
+            else:
+                outputs = fingerprints(results) + ([arguments.checksum(numbers)] if numbers else [])
+            if picks:  # what was picked stands for the source
+                is_whole = not (allocation and unwritten.within(results[0]))
+                inputs.insert(0, outputs[0] if is_whole else events.UNWRITTEN)
+                allocation, flags = None if is_whole else allocation, flags | events.GATHERS
+        self.add(
+            operator.name,
+            site,
+            random_state,
+            repr(plain)[1:-1],
+            shapes,
+            arguments.shapes(results),
+            inputs,
+            outputs,
+            writers,
+            keeps,
+            flags | (events.ONLY_MOVES if operator.only_moves else 0),
+            allocation.site[:2] if allocation else (),
+            (generator.initial_seed(),) if generator else (),
+        )
         return result
+
+    def _read(
+        self, tensors: list[Tensor], unread: list[Tensor] | tuple[()] = ()
+    ) -> tuple[list[Fingerprint], list[int], unwritten.Allocation | None]:
+        """What identifies each input, who wrote it, and any unwritten memory among them."""
+        inputs: list[Fingerprint] = []
+        writers, found = [], None
+        skipped = [*map(id, unread)]
+        for tensor in tensors:
+            identity: Fingerprint
+            if skipped and id(tensor) in skipped:
+                skipped.remove(id(tensor))  # once, since `out` may be an input as well
+                identity, writer = events.OVERWRITTEN, events.NO_WRITER
+            elif allocation := unwritten.within(tensor):
+                identity, writer = events.UNWRITTEN, self.origins.writer(tensor)
+                found = found or allocation
+            else:
+                identity, writer = self.origins.identify(tensor)
+            inputs.append(identity)
+            writers.append(writer)
+        return inputs, writers, found
 
     def _add_import(self, tensor: Tensor) -> None:
         if tensor.numel():  # unpickling a worker's batch makes empty ones, whenever it arrives
             is_shared = is_dense(tensor) and not tensor.untyped_storage().resizable()
-            self.add_values(events.SHARED_ARRAY if is_shared else events.NEW_TENSOR, [tensor])
+            name = events.SHARED_ARRAY if is_shared else events.NEW_TENSOR
+            site, shapes = self.sites.here(), arguments.shapes([tensor])
+            prints = [fingerprint(tensor), arguments.checksum([])]
+            self.origins.note_results(self.count, [tensor])
+            self.add(name, site, 0, "", shapes, shapes, prints, prints)
 
     def _keep_usual_formula(self) -> None:
         """Run the last operator's backward unobserved, and record it as one event."""
@@ -148,6 +215,7 @@ class Recorder:
         node = result.grad_fn if result is not None else None
         if node is None:
             return
+        forward = self.count - 1  # it stands for the saved tensors, which the hooks are not shown
         hiding = contextlib.ExitStack()
 
         def hide(gradients: Any) -> None:
@@ -156,12 +224,14 @@ class Recorder:
         def show(results: Any, gradients: Any) -> None:
             hiding.close()
             if self.is_open:
-                with _unseen():
-                    site = self._sites.here()
+                with unobserved():
+                    site = self.sites.here()
                     given, made = arguments.split(gradients)[0], arguments.split(results)[0]
-                    inputs = [*map(self._origins.identify, given)]
+                    inputs, writers, _ = self._read(given)
+                    self.origins.note_results(self.count, made)
                     details = arguments.shapes(given), arguments.shapes(made), inputs
-                    self._add(site.backward, site, 0, "", *details, self._fingerprint_results(made))
+                    outputs = fingerprints(made)
+                    self.add(site.backward, site, 0, "", *details, outputs, writers, [forward])
 
         node.register_prehook(hide)
         node.register_hook(show)
@@ -171,31 +241,17 @@ class Recorder:
         if operator.defined_results is None:
             return results
         scratch, _ = arguments.split(results[operator.defined_results :])
-        self._origins.note_scratch(self._count, scratch)
+        self.origins.note_scratch(self.count, scratch)
         return results[: operator.defined_results]
 
-    def _fingerprint_results(self, results: list[Tensor]) -> list[Fingerprint]:
-        self._origins.note_results(self._count, results)
-        return [*map(fingerprint, results)]
 
-    def _add(self, name: str, site: Site, *details: Any) -> None:
-        if site is IN_AN_IMPORT:
-            return
-        event = Event(self._steps, name, site, *environment.determinism(), *details)
-        self._batch.append(event)
-        self._count += 1
-        self._unfetched += 1 + len(event.outputs)
-        if self._unfetched >= _BATCH:
-            self._flush()
+class _Filler(Observer):
+    """A loader's worker is compared by its batches, in which unwritten memory has to show too."""
 
-    def _flush(self) -> None:
-        batch, self._batch, self._unfetched = self._batch, [], 0
-        fetch(prints for event in batch for prints in (event.inputs, event.outputs))
-        record.append_events(self._path, batch)
+    def __init__(self, fill: int) -> None:
+        self._fill = fill
 
-
-@contextlib.contextmanager
-def _unseen() -> Iterator[None]:
-    """For the recorder's own operators, where it is not inside the mode's call already."""
-    with _torch_private.no_dispatch_modes(), _torch_private.no_torch_function(), torch.no_grad():
-        yield
+    def call_operator(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        if describe(function).kind is Kind.ALLOCATES:
+            return unwritten.allocate(function, args, kwargs, self._fill, Site)
+        return function(*args, **kwargs)

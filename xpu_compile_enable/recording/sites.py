@@ -5,16 +5,14 @@ Hooks on the modules would be simpler, but torch and Dynamo take other paths whe
 
 from __future__ import annotations
 
-import enum
-import functools
 import sys
-import sysconfig
 import weakref
-from pathlib import Path
 from types import FrameType
+from typing import Callable
 
 import torch
 
+from ..launch.callers import Owner, owner_of
 from ..records.events import Site
 from . import _torch_private
 
@@ -22,35 +20,13 @@ from . import _torch_private
 IN_AN_IMPORT = Site(module="import")
 
 _REMEMBERED_NODES = 2**17
-_PLUMBING = (Path(torch.__file__).parent, Path(__file__).parents[1])
-_STANDARD_LIBRARY = Path(sysconfig.get_path("stdlib"))
-
-
-class _Owner(enum.Enum):
-    USER = enum.auto()
-    LIBRARY = enum.auto()
-    IMPORTER = enum.auto()
-    PLUMBING = enum.auto()  # torch, this package, Python itself and generated code
-
-
-@functools.lru_cache(maxsize=4096)
-def _owner_of(file: str) -> _Owner:
-    if file.startswith("<frozen importlib"):
-        return _Owner.IMPORTER
-    path = Path(file)
-    if any(path.is_relative_to(folder) for folder in _PLUMBING):
-        return _Owner.PLUMBING
-    if {"site-packages", "dist-packages"} & set(path.parts):
-        return _Owner.LIBRARY
-    is_generated = file.startswith("<") and file != "<stdin>"
-    is_plumbing = is_generated or path.is_relative_to(_STANDARD_LIBRARY)
-    return _Owner.PLUMBING if is_plumbing else _Owner.USER
 
 
 class Sites:
     """Finds sites, and remembers that of each autograd node for when its backward runs."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_model: Callable[[torch.nn.Module], None] = lambda model: None) -> None:
+        self._on_model = on_model  # gets each outermost module when it is first called
         self._paths: weakref.WeakKeyDictionary[torch.nn.Module, str] = weakref.WeakKeyDictionary()
         self._of_nodes: dict[int, tuple[int, Site]] = {}  # a ring, by the node's number
         self._next_node = _torch_private.next_node_number()
@@ -100,12 +76,12 @@ class Sites:
             elif code is _torch_private.BACKWARD_CALL and not past_backward:
                 break
             elif user is None:
-                owner = _owner_of(code.co_filename)
-                if owner is _Owner.USER:
+                owner = owner_of(frame)
+                if owner is Owner.USER:
                     user = frame
-                elif owner is _Owner.IMPORTER:
+                elif owner is Owner.IMPORTER:
                     return IN_AN_IMPORT
-                elif owner is _Owner.LIBRARY and library is None:
+                elif owner is Owner.LIBRARY and library is None:
                     library = frame
             frame = frame.f_back
         module = self._path(modules[-1], modules[0]) if modules else ""
@@ -120,6 +96,8 @@ class Sites:
         module = innermost.f_locals["self"]
         if module not in self._paths:
             root = outermost.f_locals["self"]
+            if root not in self._paths:
+                self._on_model(root)
             self._paths[module] = type(module).__name__  # if it is not registered with the root
             for path, member in root.named_modules(prefix=type(root).__name__):
                 kind = "" if member is root else f" ({type(member).__name__})"

@@ -1,16 +1,38 @@
-"""What a record holds. These fields are stored, so changing them needs a new `record.VERSION`."""
+"""What a record holds. These fields are stored, so changing them needs a new `record.VERSION`.
+
+Fields with a default came with version 2.
+"""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 # Events that are no operator of torch's.
 WEIGHTS = "Optimizer.step"
 COMPILED = "torch.compile"
 RETURNED = "return"
+ARGUMENTS = "arguments afterwards"
+SAVED = "torch.save"
+SAVED_SAFETENSORS = "safetensors.save"
+AT_EXIT = "parameters at exit"
 SHARED_ARRAY = "torch.from_numpy"
 # What `torch.tensor` and its kin dispatch, under the name by which users know it.
 NEW_TENSOR = "torch.tensor"
+
+# These stand in `Event.inputs` for an input whose values were not fingerprinted.
+OVERWRITTEN = 0  # the operator does not read it
+UNWRITTEN = 1  # some of it is memory that nobody wrote
+
+# In `Event.writers`. A number below this one stands for a loader's batch.
+NO_WRITER = -1
+
+# Flags of an event.
+ONLY_MOVES = 1  # it copies values and computes none, so unwritten memory passes through harmlessly
+ON_SUBCLASS = 2  # version 1 has no events for tensor subclasses
+GATHERS = 4  # the first entry of its `inputs` stands for the values that it picked, not for all
+DIGESTED = 8  # its outputs are reduced to their `digest`
 
 
 class Site(NamedTuple):
@@ -35,8 +57,45 @@ class Event(NamedTuple):
     numbers: str  # the arguments that are no tensors
     input_shapes: str
     output_shapes: str
-    inputs: list[int]  # fingerprints
-    outputs: list[int]
+    inputs: list[Any]  # fingerprints
+    outputs: list[Any]
+    writers: Sequence[int] = ()  # for each input, the index of the event that last wrote it
+    keeps: Sequence[int] = ()  # the earlier writers whose values remain in what this one wrote
+    flags: int = 0
+    allocation: Sequence[Any] = ()  # the file and line that allocated unwritten memory in an input
+    # For a random operator, its generator's seed. For a step, a `StepState`. For a saved file, a
+    # checksum of the text and numbers in it that are not compared.
+    state: Sequence[Any] = ()
+
+
+class StepState(NamedTuple):
+    """Fingerprints of what an optimizer step started from."""
+
+    weights: int  # only at an optimizer's first step, and otherwise 0
+    optimizer: int
+    learning_rate: int
+    loss_scale: int
+    torch_random: int
+    device_random: int
+    python_random: int
+    numpy_random: int
+
+
+class Clue(NamedTuple):
+    """Something outside the operators that may explain a difference.
+
+    Each module of `recording.clues` says what its kinds hold in `subject`, `digest` and `facts`.
+    """
+
+    kind: str
+    track: str  # or "" for a thread that is not recorded, such as a loader's worker
+    step: int
+    position: int  # the index of the track's next event
+    stack: list[Any]  # the file and line of each of the user's frames, from the inside out
+    inner: str  # "file:line" of the library code that did it, if it was not the user's
+    subject: str
+    digest: int
+    facts: dict[str, Any]
 
 
 class Obstacle(NamedTuple):
@@ -49,11 +108,25 @@ class Obstacle(NamedTuple):
 
 
 class Summary(NamedTuple):
-    """What one process knows of its run when that has ended."""
+    """What is known of one track, which is a thread of a process, when the run has ended."""
 
     operators: int
     steps: int
-    stopped: bool  # by the limit on steps, before the script's own end
-    environment: dict[str, str]  # versions and devices
+    stopped: bool  # by the limit on steps, before the program's own end
+    environment: dict[str, str]  # versions, devices and settings
     obstacles: list[Obstacle]
     notes: list[str]
+    packages: Mapping[str, str] = {}  # the version of each that was imported
+    cut: bool = False  # it was still at work when the run or its process ended
+    crew: str | None = None  # see `launch.roster.Track`
+
+
+def digest(fingerprints: Iterable[int]) -> int:
+    """One number for many, whatever their order."""
+    text = str(sorted(fingerprints)).encode()
+    return int.from_bytes(hashlib.blake2b(text, digest_size=8).digest(), "little")
+
+
+def writer_for_batch(number: int) -> int:
+    """Its own inverse: it also gives the batch's number for a writer."""
+    return NO_WRITER - 1 - number

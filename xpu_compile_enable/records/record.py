@@ -1,26 +1,40 @@
-"""A run's record on disk: a zip archive of JSON, so that reading one runs no code.
+"""Reads a run's record: a zip archive of JSON, so that reading one runs no code.
 
-`record.json` holds the format's version, the run's options and a summary of each process.
-`NAME.jsonl.gz` holds the events of that process, one to a line.
+`record.json` holds the format's version, how the run was made, and a summary of each track.
+`NAME.jsonl.gz` holds the events of that track, one to a line, and `clues.jsonl.gz` the clues.
 """
 
 from __future__ import annotations
 
 import contextlib
 import gzip
+import io
 import json
+import stat
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from .events import Event, Obstacle, Site, Summary
+from .events import WEIGHTS, Clue, Event, Obstacle, Site, StepState, Summary
 
 FORMAT = "xpu-compile-enable record"
-VERSION = 1
-_HEADER = "record.json"
-_EVENT_TYPES = [int, str, list, str, bool, int, str, str, str, list, list]
+VERSION = 2
+HEADER = "record.json"
+CLUES = "clues.jsonl.gz"
+
+# Past these limits a record is refused. docs/records.md states them.
+LARGEST_HEADER = 8 * 2**20  # bytes, and also for the archive's list of members
+LONGEST_LINE = 16 * 2**20
+MOST_EVENTS = 50_000_000
+MOST_CLUES = 2_000_000
+_TIGHTEST_PACKING = 20  # of a member that is compressed already
+
+_EVENT_TYPES: dict[int, list[type]] = {
+    1: [int, str, list, str, bool, int, str, str, str, list, list]
+}
+_EVENT_TYPES[2] = [*_EVENT_TYPES[1], list, list, int, list, list]
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _BAD_CONTENT = (ValueError, TypeError, KeyError, AttributeError)
 
@@ -29,91 +43,151 @@ class BadRecord(Exception):
     """The file cannot serve as a record. The message says why."""
 
 
-def events_file(folder: Path, process: str) -> Path:
-    return folder / f"{process}.jsonl.gz"
+class Run(NamedTuple):
+    """How a run was watched. The defaults are what version 1 did."""
+
+    weights_only: bool = False
+    fill: int | None = None  # which of two values filled new memory; zero, before version 2
+    began: int = 0  # in nanoseconds, as the times of files are
+    ended: int = 0
 
 
-def append_events(path: Path, events: Iterable[Event]) -> None:
-    """The file is open only meanwhile, so a forked worker inherits no half-written buffer."""
-    lines = "".join(json.dumps(event, separators=(",", ":")) + "\n" for event in events)
-    with path.open("ab") as file:
-        file.write(gzip.compress(lines.encode(), compresslevel=1, mtime=0))
+def member_for(track: str) -> str:
+    return f"{track}.jsonl.gz"
 
 
 def summary_from(fields: Mapping[str, Any]) -> Summary:
     summary = Summary(**fields)
-    _require_types(summary, [int, int, bool, dict, list, list])
+    _require_types(summary[:-1], [int, int, bool, dict, list, list, dict, bool])
+    texts = [*summary.environment.values(), *summary.packages.values(), *summary.notes]
+    _require_all([*texts, summary.crew or ""], str)
+    if min(summary.operators, summary.steps) < 0:
+        raise ValueError("a count is negative")
+    for row in summary.obstacles:
+        _require_types(row, [str, str, str, int])
     return summary._replace(obstacles=[Obstacle(*row) for row in summary.obstacles])
 
 
-def pack(folder: Path, summaries: Mapping[str, Summary], options: Mapping[str, str]) -> Record:
-    """Gather the events that these processes left in `folder` into one file there."""
-    processes = {name: summary._asdict() for name, summary in summaries.items()}
-    header = {"format": FORMAT, "version": VERSION, "options": options, "processes": processes}
-    path = folder / "record.zip"
-    with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(_HEADER, json.dumps(header, indent=1))
-        for name in summaries:
-            events = events_file(folder, name)
-            archive.write(events, events.name)
-            events.unlink()
-    return Record(path)
-
-
-def starts_like_one(path: Path) -> bool:
-    """True for a damaged record too: a zip archive names its first member at byte 30."""
-    with contextlib.suppress(OSError), path.open("rb") as file:
-        return file.read(30 + len(_HEADER))[30:] == _HEADER.encode()
-    return False
-
-
 class Record:
-    """An opened record. Its events stay on disk."""
+    """An opened record. Its events and clues stay on disk."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         header = self._read_header()
+        self.version: int = header["version"]
         with self._reading():
             self.options: dict[str, str] = {**header["options"]}
+            self.origin: dict[str, str] = {**header.get("origin", {})}  # the command and commit
+            _require_all([*self.options.values(), *self.origin.values()], str)
+            self.run = Run(**header.get("run", {}))
+            self._clue_count = header.get("clues", 0)
+            _require_all([self._clue_count, self.run.began, self.run.ended], int)
             self.processes = {name: summary_from(row) for name, row in header["processes"].items()}
             self.steps = max(summary.steps for summary in self.processes.values())
             self.stopped = any(summary.stopped for summary in self.processes.values())
+        self.operators = sum(summary.operators for summary in self.processes.values())
+        self._require_at_most(self.operators, MOST_EVENTS, "events")
+        self._require_at_most(self._clue_count, MOST_CLUES, "clues")
 
-    def events(self, process: str) -> Iterator[Event]:
-        if process not in self.processes:
+    def ends_early(self, track: str) -> bool:
+        """Then the track says nothing about what would have come after its last event."""
+        summary = self.processes.get(track)
+        return bool(summary and (summary.stopped or summary.cut))
+
+    def events(self, track: str) -> Iterator[Event]:
+        if track not in self.processes:
             return
-        name = events_file(Path(), process).name
-        with self._reading(), zipfile.ZipFile(self.path) as archive:
-            for line in gzip.GzipFile(fileobj=archive.open(name)):
-                row = json.loads(line)
-                _require_types(row, _EVENT_TYPES)
+        types = _EVENT_TYPES[self.version]
+        with self._reading():
+            for row in self._rows(member_for(track)):
+                _require_types(row, types)
                 _require_types(row[2], [str, int, str, str, str])
-                _require_types(row[-2] + row[-1], [int] * (len(row[-2]) + len(row[-1])))
-                yield Event._make([*row[:2], Site(*row[2]), *row[3:]])
+                row[2] = Site._make(row[2])
+                event = Event(*row)
+                _require_all([*event.inputs, *event.outputs, *event.writers, *event.keeps], int)
+                _require_all(event.state, int)
+                if event.state and event.operator == WEIGHTS:
+                    StepState(*event.state)
+                if event.allocation:
+                    _require_types(event.allocation, [str, int])
+                yield event
+
+    def clues(self, *kinds: str) -> Iterator[Clue]:
+        with self._reading():
+            for row in self._rows(CLUES) if self._clue_count else ():
+                _require_types(row, [str, str, int, int, list, str, str, int, dict])
+                for frame in row[4]:
+                    _require_types(frame, [str, int])
+                if row[0] in kinds:
+                    yield Clue(*row)._replace(stack=[*map(tuple, row[4])])
 
     def read_through(self) -> None:
         """Raise now for damage anywhere, which a comparison might take for a difference."""
-        for name, summary in self.processes.items():
-            if sum(1 for _ in self.events(name)) != summary.operators:
-                raise BadRecord(f"{self.path} is damaged: events are missing. Save it again.")
+        counts = {member_for(name): each.operators for name, each in self.processes.items()}
+        if self._clue_count:
+            counts[CLUES] = self._clue_count
+        with self._reading():
+            for member, count in counts.items():  # first, because it takes far less time
+                self._require_lines(member, count)
+        for _ in self.clues():
+            pass
+        for name in self.processes:
+            for _ in self.events(name):
+                pass
+
+    def _require_lines(self, member: str, expected: int) -> None:
+        found = unfinished = 0
+        with self._open(member) as file:
+            while found <= expected and (block := file.read(2**20)):
+                found += block.count(b"\n")
+                last_line = block.rpartition(b"\n")[2]
+                unfinished = len(last_line) + (0 if b"\n" in block else unfinished)
+                self._require_at_most(unfinished, LONGEST_LINE, "bytes in a line")
+        if found != expected:
+            raise ValueError("events are missing" if found < expected else "it has too many events")
+
+    def _rows(self, member: str) -> Iterator[Any]:
+        with self._open(member) as file:
+            while line := file.readline(LONGEST_LINE + 1):
+                self._require_at_most(len(line), LONGEST_LINE, "bytes in a line")
+                yield json.loads(line)
+
+    @contextlib.contextmanager
+    def _open(self, member: str) -> Iterator[gzip.GzipFile]:
+        with _SmallReads(self.path) as file, zipfile.ZipFile(file) as archive:
+            sizes = archive.getinfo(member)
+            if sizes.file_size > 2**20 + _TIGHTEST_PACKING * sizes.compress_size:
+                raise ValueError("it unpacks to far more than any record of its size")
+            yield gzip.GzipFile(fileobj=_open_member(archive, member))
 
     def _read_header(self) -> dict[str, Any]:
         try:
-            with zipfile.ZipFile(self.path) as archive:
-                header = json.loads(archive.read(_HEADER))
+            if not stat.S_ISREG(self.path.stat().st_mode):
+                raise BadRecord(f"cannot read {self.path}: it is not a regular file")
+            with _SmallReads(self.path) as file, zipfile.ZipFile(file) as archive:
+                size = archive.getinfo(HEADER).file_size
+                self._require_at_most(size, LARGEST_HEADER, "bytes in its header")
+                header = json.loads(_open_member(archive, HEADER).read(size + 1))
             version = {FORMAT: header["version"]}[header["format"]]
-        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+            is_known = version in _EVENT_TYPES
+        except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             raise BadRecord(f"cannot read {self.path}: {error.strerror}") from None
         except (*_DAMAGE, *_BAD_CONTENT):
             raise BadRecord(
                 f"{self.path} is damaged, or is not a record that `check --save` wrote"
             ) from None
-        if version != VERSION:
+        if not is_known:
             raise BadRecord(
-                f"{self.path} has format version {version!r}, and this release reads version "
-                f"{VERSION}. Use the release that saved it, or save it again."
+                f"{self.path} has format version {version!r}, and this release reads versions 1 "
+                f"to {VERSION}. Use the release that saved it, or save it again."
             )
         return header
+
+    def _require_at_most(self, count: int, limit: int, things: str) -> None:
+        if count > limit:
+            raise BadRecord(
+                f"{self.path} is too large for a record: it has more than {limit:,} {things}"
+            )
 
     @contextlib.contextmanager
     def _reading(self) -> Iterator[None]:
@@ -123,6 +197,27 @@ class Record:
             raise BadRecord(f"{self.path} is damaged ({error}). Save it again.") from None
 
 
+class _SmallReads(io.FileIO):
+    """`zipfile` reads an archive's list of members in one piece, however long it claims to be."""
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        if (size or 0) > LARGEST_HEADER + 1:
+            raise ValueError("it lists too many members")
+        return super().read(size)
+
+
+def _open_member(archive: zipfile.ZipFile, member: str) -> Any:
+    """`zipfile` sets no bound on what the other methods unpack in one go."""
+    if archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise ValueError("it is compressed by an unknown method")
+    return archive.open(member)
+
+
 def _require_types(values: Iterable[Any], types: list[Any]) -> None:
     if list(map(type, values)) != types:
+        raise ValueError("an entry has the wrong fields")
+
+
+def _require_all(values: Iterable[Any], kind: type) -> None:
+    if not {kind}.issuperset(map(type, values)):
         raise ValueError("an entry has the wrong fields")

@@ -1,0 +1,42 @@
+"""Turns what the processes of a run left in its folder into one record. This loads no torch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..launch.roster import Track
+from ..records import record, writing
+from ..records.events import Summary
+from ..records.record import Record, Run
+from .clues import log
+
+
+def summary_of(track: Track) -> Summary:
+    """A track that was killed before it could report has no events."""
+    status = track.status
+    empty = Summary(0, 0, False, {}, [], [])
+    summary = record.summary_from(status.report["summary"]) if status.report else empty
+    if status.thread and not summary.steps:  # a program may start thousands
+        summary = summary._replace(environment={}, packages={})
+    is_cut = status.state not in ("finished", "stopped")
+    return summary._replace(stopped=status.state == "stopped", cut=is_cut, crew=track.crew)
+
+
+def gather(
+    folder: Path,
+    tracks: Mapping[str, Track],
+    run: Run,
+    options: Mapping[str, str],
+    origin: Mapping[str, str],
+) -> Record:
+    parts = {
+        name: writing.Part(
+            summary_of(track), folder / track.key, (track.status.report or {}).get("size", 0)
+        )
+        for name, track in tracks.items()
+    }
+    names = {track.key: name for name, track in tracks.items()}
+    clues = [clue._replace(track=names.get(clue.track, "")) for clue in log.read(folder)]
+    made = {"options": options, "origin": origin, "run": run._asdict()}
+    return writing.pack(folder, parts, clues[: record.MOST_CLUES], made)

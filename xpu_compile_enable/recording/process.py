@@ -1,0 +1,143 @@
+"""Watches this whole process: from its start, through any fork, to its exit."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import multiprocessing
+import os
+import time
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import psutil
+import wrapt
+
+from ..launch import seeding
+from ..launch.mailbox import Mailbox, ProcessStatus, Request
+from . import threads
+from .observer import Observer, here
+from .watch import ObserverFactory, Watch
+
+_PARENT = "_XPU_COMPILE_ENABLE_PARENT"  # the key of the nearest Python process above
+_INHERITED_RANK = "_XPU_COMPILE_ENABLE_RANK"
+_LONGEST_HOLD = 60  # seconds
+_UNWATCHED_THREAD = (
+    "An optimizer took a step in a thread that was not watched, because that thread started "
+    "before `import torch`, or not through `threading`. Import torch first."
+)
+
+
+def watch_this_process(request: Request, make_observer: ObserverFactory) -> None:
+    box = Mailbox(Path(request.folder))
+    if not box.folder.exists():  # the run is over, and this process has outlived it
+        return
+    if box.is_closed():  # a later stage of a program that was stopped
+        os._exit(0)
+    _Process(request, box, make_observer).start()
+
+
+class _Process:
+    def __init__(self, request: Request, box: Mailbox, make_observer: ObserverFactory) -> None:
+        self._request, self._box = request, box
+        self._watch = Watch(box, self._register(), make_observer, request.limit)
+        self._watch.on_loader_worker = lambda: self._post(is_loader_worker=True)
+        self._watching = contextlib.ExitStack()
+
+    def start(self) -> None:
+        self._watching.enter_context(threads.under(self._watch, []))
+        wrapt.register_post_import_hook(self._on_torch, "torch")
+        # As the first handlers of the process, these run last.
+        atexit.register(self._watching.close)
+        atexit.register(self._exit)
+        wrapt.wrap_function_wrapper(os, "_exit", self._exit_first)
+        for name in ("execv", "execve"):
+            wrapt.wrap_function_wrapper(os, name, self._report_first)
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._after_fork)
+        for module, names in _WAYS_TO_SEND.items():
+            wrapt.register_post_import_hook(functools.partial(_wrap_sending, names), module)
+
+    def _register(self) -> str:
+        """Post this process's status, and give its key. After `exec`, one id has a second key."""
+        ranks = str(seeding.rank_variables())
+        has_own_rank = ranks != os.environ.get(_INHERITED_RANK, str(self._request.rank_variables))
+        self._key = f"{os.getpid()}_{time.monotonic_ns()}"
+        parent, started = os.environ.get(_PARENT, ""), psutil.Process().create_time()
+        self._status = ProcessStatus(os.getpid(), parent, started)
+        self._post(rank=seeding.rank() if has_own_rank else None)
+        os.environ.update({_PARENT: self._key, _INHERITED_RANK: ranks})
+        return self._key
+
+    def _post(self, **changes: Any) -> None:
+        self._status = self._status._replace(**changes)
+        with contextlib.suppress(FileNotFoundError):  # the run is over
+            self._box.post(self._key, self._status)
+
+    def _on_torch(self, torch: Any) -> None:
+        from . import steps
+
+        steps.for_other_threads = self._for_an_unwatched_thread
+        threads.on_torch_loaded()
+        if torch.distributed.is_available():
+            # Under `mp.spawn`, a process learns its rank only here.
+            wrapt.wrap_function_wrapper(torch.distributed, "init_process_group", self._join_group)
+
+    def _join_group(self, call: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+        import torch.distributed
+
+        call(*args, **kwargs)
+        if self._status.rank is None and torch.distributed.get_world_size() > 1:
+            self._post(rank=torch.distributed.get_rank())
+
+    def _for_an_unwatched_thread(self) -> list[Observer]:
+        threads.attach()
+        tracks = [*here.observers] or self._watch.tracks[:1]  # autograd's threads work for `main`
+        if any(track.sees_operators for track in tracks):
+            self._box.post_unseen(_UNWATCHED_THREAD)
+            return [*here.observers]
+        return [*tracks]
+
+    def _after_fork(self) -> None:
+        self._watch.restart_after_fork(self._register())
+        threads.this.place = []
+
+    def _exit(self) -> None:
+        if self._status.has_ended:
+            return
+        self._watch.end()
+        self._post(has_ended=True)
+        if self._watch.was_stopped and os.getppid() != self._request.supervisor:
+            time.sleep(_LONGEST_HOLD)  # if this process left, its parent would start the next stage
+
+    def _exit_first(self, exit: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+        try:
+            self._exit()
+        finally:
+            exit(*args, **kwargs)
+
+    def _report_first(self, execute: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+        for track in self._watch.tracks:  # they stay open, as `exec` may fail
+            track.deliver()
+        execute(*args, **kwargs)
+
+
+_WAYS_TO_SEND = {
+    "multiprocessing.queues": ("Queue.put", "JoinableQueue.put", "SimpleQueue.put"),
+    "multiprocessing.connection": ("Connection.send",),
+    "joblib.externals.loky.backend.queues": ("SimpleQueue.put",),
+}
+
+
+def _wrap_sending(names: tuple[str, ...], module: ModuleType) -> None:
+    for name in names:
+        wrapt.wrap_function_wrapper(module, name, _deliver_first)
+
+
+def _deliver_first(send: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    """A pool kills its workers once it has their results, so a worker reports before it sends."""
+    if threads.this.track and multiprocessing.parent_process():
+        threads.this.track.deliver()
+    return send(*args, **kwargs)

@@ -1,0 +1,86 @@
+"""Carries a watch into each thread that a watched thread starts. This loads no torch."""
+
+from __future__ import annotations
+
+import builtins
+import contextlib
+import functools
+import itertools
+import threading
+from collections.abc import Iterator
+from typing import Any, Callable
+
+import wrapt
+
+from ..launch import lineage
+from .watch import Track, Watch
+
+torch_is_loaded = False
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.watch: Watch | None = None
+        self.place: list[int] = []
+        self.children = itertools.count(1)
+        self.is_attached = False
+        self.track: Track | None = None
+        self.until_its_end = contextlib.ExitStack()
+
+
+this = _Thread()
+
+
+@contextlib.contextmanager
+def under(watch: Watch, place: list[int]) -> Iterator[None]:
+    """Watch this thread and those that it starts: now, or else from when torch is loaded."""
+    _wrap_thread_start()
+    earlier = dict(vars(this))
+    this.__init__()  # type: ignore[misc]
+    this.watch, this.place = watch, place
+    try:
+        with this.until_its_end:
+            attach()
+            yield
+    finally:
+        vars(this).update(earlier)
+
+
+def attach() -> None:
+    if torch_is_loaded and this.watch and not this.is_attached:
+        this.is_attached = True  # first, because attaching imports, which may come back here
+        this.track = this.until_its_end.enter_context(this.watch.this_thread(this.place))
+
+
+def on_torch_loaded() -> None:
+    """A thread can only attach itself. Those that run already do so at their next `import`."""
+    global torch_is_loaded
+    from . import hooks  # noqa: F401  (here, and not in several threads at once)
+
+    torch_is_loaded = True
+    attach()
+    if threading.active_count() > 1:
+        wrapt.wrap_function_wrapper(builtins, "__import__", _import_and_attach)
+
+
+def _import_and_attach(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+    module = call(*args, **kwargs)
+    attach()
+    return module
+
+
+@functools.cache
+def _wrap_thread_start() -> None:
+    wrapt.wrap_function_wrapper(threading.Thread, "start", _start)
+
+
+def _start(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> None:
+    if watch := this.watch:
+        place = [*this.place, next(this.children)]
+
+        def watched(run: Callable[[], None]) -> None:
+            with under(watch, place):
+                run()
+
+        lineage.around_run(thread, watched)
+    start(*args, **kwargs)

@@ -1,0 +1,42 @@
+"""Sets a process up for `check`. This loads no torch."""
+
+from __future__ import annotations
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import wrapt
+
+from ..launch.mailbox import Request
+from .clues import files, generators, log
+from .observer import Observer
+from .watch import ObserverFactory
+
+
+def start_check(request: Request) -> ObserverFactory:
+    options = request.options
+    log.start(Path(request.folder))
+    generators.watch()
+    files.watch(written_since=options["files_since"])
+    wrapt.register_post_import_hook(lambda torch: _on_torch(options), "torch")
+    return functools.partial(_observer, options)
+
+
+def _on_torch(options: dict[str, Any]) -> None:
+    from . import endings
+    from .clues import loaders
+
+    endings.watch_exit()
+    loaders.watch(batches=not options["weights_only"])
+    if not options["weights_only"]:
+        endings.watch_saving()
+
+
+def _observer(options: dict[str, Any], path: Path) -> Observer:
+    from .journal import Journal
+    from .recorder import Recorder
+
+    if options["weights_only"]:
+        return Journal(path)
+    return Recorder(path, fill=options["fill"], find_obstacles=options["find_obstacles"])

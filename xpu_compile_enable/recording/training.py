@@ -1,0 +1,75 @@
+"""The state that an optimizer step starts from. A resumed run has to restore all of it."""
+
+from __future__ import annotations
+
+import random
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..records import events
+from . import arguments, unwritten
+from .fingerprint import Fingerprint, fetch, fingerprint, fingerprints, rough_fingerprint
+
+
+def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [
+        part
+        for group in optimizer.param_groups
+        for parameter in group["params"]
+        for part in arguments.unwrapped(parameter)
+    ]
+
+
+def fingerprints_of_weights(weights: list[Tensor]) -> list[Fingerprint]:
+    """A parameter that nobody wrote makes no difference until something reads it."""
+    found = fingerprints(weights)
+    return [events.UNWRITTEN if unwritten.within(w) else each for w, each in zip(weights, found)]
+
+
+def state_before_step(optimizer: Any, loss_scale: Tensor | None, *, is_first: bool) -> list[Any]:
+    """The fields of a `StepState`. Only an optimizer's first step waits for the device."""
+    weights = weights_of(optimizer)
+    start = 0
+    if is_first:
+        prints = fingerprints_of_weights(weights)
+        fetch([prints])
+        start = events.digest(map(int, prints))
+
+    groups = optimizer.param_groups
+    rates = [group.get("lr") for group in groups]
+    settings = [
+        value
+        for group in groups
+        for name, value in sorted(group.items())
+        if name != "params" and "lr" not in name.split("_")
+    ]
+    moments = [
+        value
+        for group in groups
+        for parameter in group["params"]
+        for value in optimizer.state.get(parameter, {}).values()
+    ]
+    gpu = next((each.device for each in weights if not each.is_cpu), None)
+    return [
+        start,
+        _fingerprint_of_values([settings, moments]),
+        _fingerprint_of_values(rates),
+        0 if loss_scale is None else fingerprint(loss_scale),
+        arguments.state_of(torch.default_generator),
+        arguments.state_of(arguments.default_generator(gpu)) if gpu else 0,
+        hash(random.getstate()[1]),
+        _numpy_state(),
+    ]
+
+
+def _fingerprint_of_values(values: list[Any]) -> Fingerprint:
+    tensors, plain = arguments.split(values)
+    return rough_fingerprint(tensors) + arguments.checksum(plain)
+
+
+def _numpy_state() -> int:
+    state: Any = np.random.get_state(legacy=False)["state"]
+    return hash(tuple(np.hstack([*state.values()]).tolist()))

@@ -1,0 +1,99 @@
+"""Memory that nobody wrote. Each of two runs fills it with another value, so that a read shows.
+
+Copying such memory is no read: the copy counts as unwritten too.
+"""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..records.events import Site
+from .fingerprint import is_dense
+
+# For the two runs. The floats are exact in 16 bits, and rare in real data. The integers are
+# valid as indices, so that the program lives to report the read.
+_FLOATS = (46.75, -38.25)
+_INTEGERS = (0, 1)
+_FLOAT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
+
+
+class Allocation(NamedTuple):
+    site: Site
+    fill: int
+    holds_floats: bool
+    is_untouched: bool = True  # by operators. NumPy or a bare kernel may have written it
+
+
+_allocations: weakref.WeakKeyDictionary[Any, Allocation] = weakref.WeakKeyDictionary()
+
+
+def allocate(function: Any, args: Any, kwargs: Any, fill: int, site: Callable[[], Site]) -> Any:
+    """Call `empty`, `resize_` or one of their kin, and fill the memory that is new."""
+    old = [t for t in (*args[:1], kwargs.get("out")) if isinstance(t, Tensor) and is_dense(t)]
+    sizes = {id(tensor): tensor.untyped_storage().nbytes() for tensor in old}
+    result = function(*args, **kwargs)
+    if _torch_fills() or not is_dense(result):
+        return result
+    storage, kept = result.untyped_storage(), sizes.get(id(result), 0)
+    if storage.nbytes() > kept:
+        width, holds_floats = result.element_size(), result.dtype in _FLOAT_TYPES
+        first = -(-kept // width)
+        new = result.as_strided((storage.nbytes() // width - first,), (1,), first)
+        if new.dtype.is_floating_point and not holds_floats:
+            new = new.view(torch.uint8)
+        new.fill_((_FLOATS if holds_floats else _INTEGERS)[fill])
+        if holds_floats:  # a softmax or a normalisation would cancel a constant
+            new[1::2].neg_()
+        _allocations[storage] = Allocation(site(), fill, holds_floats, is_untouched=not kept)
+    return result
+
+
+def within(tensor: Tensor) -> Allocation | None:
+    """The allocation of unwritten memory that this tensor still holds, if it holds any."""
+    if not _allocations or not is_dense(tensor):
+        return None
+    storage = tensor.untyped_storage()
+    allocation = _allocations.get(storage)
+    if allocation is None or _holds_fill(tensor, allocation):
+        return allocation
+    if tensor.nbytes == storage.nbytes() and tensor.is_contiguous():
+        _allocations.pop(storage, None)
+    return None
+
+
+def may_be_within(tensor: Tensor) -> Allocation | None:
+    """As `within`, by the storage alone and without a look at the values."""
+    return _allocations.get(tensor.untyped_storage()) if is_dense(tensor) else None
+
+
+def note_written(tensors: list[Tensor], copied_from: Allocation | None = None) -> None:
+    """An operator wrote these, perhaps with values of an unwritten allocation among the rest."""
+    if not (_allocations or copied_from):
+        return
+    for tensor in filter(is_dense, tensors):
+        storage = tensor.untyped_storage()
+        allocation = copied_from or _allocations.get(storage)
+        if allocation and (copied_from or tensor.nbytes < storage.nbytes()):
+            _allocations[storage] = allocation._replace(is_untouched=False)
+        elif allocation:
+            _allocations.pop(storage, None)
+
+
+def _holds_fill(tensor: Tensor, allocation: Allocation) -> bool:
+    if not tensor.numel() or not tensor.untyped_storage().nbytes():
+        return False
+    if allocation.holds_floats and tensor.dtype in _FLOAT_TYPES:
+        return bool((tensor.abs() == abs(_FLOATS[allocation.fill])).any())
+    if allocation.is_untouched and not (allocation.holds_floats or tensor.is_floating_point()):
+        return bool((tensor == _INTEGERS[allocation.fill]).all())
+    return True  # the fill cannot be told from real values
+
+
+def _torch_fills() -> bool:
+    """Then a plain run repeats too."""
+    settings: Any = torch.utils.deterministic
+    return torch.are_deterministic_algorithms_enabled() and settings.fill_uninitialized_memory
