@@ -32,7 +32,7 @@ def recorded() -> Iterator[None]:
         recorder = Recorder(Path(folder) / "events")
         with hooks.recording(recorder):
             yield
-        recorder.finish()
+        recorder.report()
 
 
 @contextlib.contextmanager

@@ -136,7 +136,7 @@ def _for_weights(comparison: Comparison, difference: Difference) -> str:
         missing = "; ".join(_HOW_TO_RESTORE[name] for name in difference.state)
         return f"Save these in the checkpoint, and restore them: {missing}."
     return (
-        "The optimizer, the learning rate, the loss scale and the random states all agreed. So look "
+        "The optimizer, the learning rate, the loss scale and the random states agreed. So look "
         "at the data's order: in the middle of an epoch, the loader's position has to be restored."
     )
 

@@ -32,8 +32,8 @@ def explain(runs: _Runs, trace: Trace, traces: list[Trace]) -> tuple[Root, Sourc
         upstream = case.root_upstream(root, trace, traces)
         if upstream is None:
             return root, case.order() or case.dataset() or case.unseeded_global()
-        root, traces = upstream, []
-        trace = trace if upstream in trace.roots else Trace([upstream], upstream)
+        trace = next(each for each in traces if upstream in each.roots)
+        root, traces = upstream, [trace]  # one hop between tracks, so that this cannot go round
 
 
 def explain_weights(runs: _Runs, difference: Difference, resumed_at: int) -> Source | None:
@@ -96,8 +96,13 @@ class _Case:
             return None
         values = {*self._event.inputs} or {*self._event.outputs}  # weights have no inputs
         for other in traces:
-            if other is not trace and (arrived := other.values.keys() & values):
-                return min((other.values[each] for each in arrived), key=lambda each: each.number)
+            origins = [other.values[value] for value in other.values.keys() & values]
+            if origins := [
+                each
+                for each in origins
+                if each.counts and (other is not trace or each.number < root.number)
+            ]:
+                return min(origins, key=lambda each: each.number)
         upstream = self.code.upstream_of([self._difference.line])
         for earlier in trace.roots:
             if earlier.number >= root.number:

@@ -26,7 +26,7 @@ class Reach(enum.IntEnum):
     NOTHING = 2
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class Root:
     """A difference that no earlier one explains."""
 
