@@ -7,6 +7,7 @@ import torch
 import xpu_compile_enable as xce
 from xpu_compile_enable._engine import ledger
 from xpu_compile_enable.cli import main
+from xpu_compile_enable.cli.status import import_patched_modules
 from xpu_compile_enable.cli.verify import checks
 from xpu_compile_enable.runtime.errors import building
 
@@ -72,6 +73,24 @@ def test_a_failed_patch_fails_the_command(monkeypatch, capsys):
     monkeypatch.setattr(checks, "CHECKS", [])
     assert main(["verify", "--device", "cpu"]) == 1
     assert f"{last.name} is failed: ZeroDivisionError" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "patch"),
+    [
+        ("torch._C", "_ExcludeDispatchKeyGuard", "adaptive_pool"),
+        ("torch._inductor.lowering", "fallbacks", "compiled_operators"),  # a compilation finds this
+    ],
+)
+def test_a_lost_patch_fails_the_command(monkeypatch, capsys, owner, name, patch):
+    import_patched_modules()
+    monkeypatch.delattr(f"{owner}.{name}")
+    sound = checks.Check("sound", "nll_loss", lambda device: [torch.ones(1)])
+    compiled = [check for check in checks.CHECKS if check.patch == patch == "compiled_operators"]
+    monkeypatch.setattr(checks, "CHECKS", [*compiled, sound])
+    assert main(["verify", "--device", "cpu"]) == 1
+    output = capsys.readouterr().out
+    assert f"{patch} is unsupported: this torch has no {owner}.{name}" in output
 
 
 def test_a_skipped_row_says_why(monkeypatch, capsys):

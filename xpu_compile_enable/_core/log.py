@@ -11,10 +11,19 @@ _given: set[str] = set()
 
 def warn_once(message: str, *, topic: str | None = None) -> None:
     """Warn, unless this message, or another on the same topic, was given before."""
-    if (topic or message) in _given:
-        return
-    _given.add(topic or message)
+    if is_new(topic or message):
+        warn(message)
+
+
+def is_new(topic: str) -> bool:
+    """True the first time that it is asked about a topic."""
+    new = topic not in _given
+    _given.add(topic)
+    return new
+
+
+def warn(message: str) -> None:
     try:
-        warnings.warn(f"xpu-compile-enable: {message}", RuntimeWarning, stacklevel=2)
+        warnings.warn(f"xpu-compile-enable: {message}", RuntimeWarning, stacklevel=3)
     except RuntimeWarning as raised:  # under `-W error`, this would break the user's import
         logger.warning("%s", raised)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from types import ModuleType
 from typing import TYPE_CHECKING, Callable, Literal, NamedTuple
 
@@ -53,6 +54,8 @@ class Patch(NamedTuple):
     # What waits until determinism is first turned on. It runs again whenever a device may have
     # appeared, and then adds only what is new.
     arm: Callable[[Settings, Undo], None] | None = None
+    # Picks, from the selected devices, those that would miss the patch if it were lost.
+    serves: Callable[[frozenset[str]], Iterable[str]] = frozenset
 
     def require_version(self, torch_version: str) -> None:
         """Raise StepAside outside the patch's range."""
@@ -66,12 +69,17 @@ class Patch(NamedTuple):
             raise NotNeeded(f"torch {torch_version} has the fix")
 
 
+def only_xpu(selected: frozenset[str]) -> frozenset[str]:
+    return selected & {"xpu"}
+
+
 def require_xpu(settings: Settings) -> None:
     if "xpu" not in settings.devices:
         raise Disabled("xpu is not among the selected devices")
 
 
 def require_names(module: ModuleType, *names: str) -> None:
+    """Probe a module of torchvision or detectron2. torch's names go through `private_names`."""
     for name in names:
         if not hasattr(module, name):
             raise Unsupported(f"{module.__name__} has no {name}")

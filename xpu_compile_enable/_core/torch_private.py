@@ -1,6 +1,7 @@
-"""Every private name of torch that the plugin calls, each behind a probe.
+"""What the patches do with torch's private names, which `private_names` lists.
 
-A missing name makes the patch that needs it `unsupported`, with the name as the reason.
+A function here raises Unsupported if it needs a name that this torch lacks. Patches call such a
+function while they are put in, and so no operator's call is the first to miss the name.
 """
 
 from __future__ import annotations
@@ -8,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import operator
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any, Callable
@@ -15,19 +17,13 @@ from typing import Any, Callable
 import torch
 
 from .patch import Unsupported
+from .private_names import find, optional, place
 from .undo import Function, Undo
 from .versions import torch_minor
 
 
-def _find(path: str, owner: object = torch) -> Any:
-    try:
-        return operator.attrgetter(path)(owner)
-    except AttributeError:
-        raise Unsupported(f"this torch has no {path}") from None
-
-
 def find_operator(qualified_name: str) -> Any:
-    """The overload "namespace::name.overload", or without the last part, the default one."""
+    """The overload "namespace::name.overload". Without the last part, it is the default one."""
     namespace, _, name = qualified_name.partition("::")
     name, _, overload = name.partition(".")
     try:
@@ -37,33 +33,61 @@ def find_operator(qualified_name: str) -> Any:
 
 
 def require_operator(qualified_name: str) -> None:
-    """As find_operator, in a tenth of the time."""
-    if not _find("_C._dispatch_has_kernel")(qualified_name):
-        raise Unsupported(f"operator {qualified_name} does not exist")
-
-
-def schemas(unqualified_operator: str) -> list[Any]:
-    """The schema of each overload of "namespace::name"."""
-    return _find("_C._jit_get_schemas_for_operator")(unqualified_operator)
+    """Raise as `find_operator` does. Where the operator exists, this takes a tenth of the time."""
+    exists = optional("torch._C:_dispatch_has_kernel")
+    if not (exists and exists(qualified_name)):
+        find_operator(qualified_name)
 
 
 def schema_of(qualified_name: str) -> Any:
-    return _find("_schema", find_operator(qualified_name))
+    return find("torch._ops:OpOverload._schema", find_operator(qualified_name))
+
+
+def schemas(name_without_overload: str) -> list[Any]:
+    """The schema of each overload of "namespace::name". It is empty if there is no such name."""
+    namespace, _, name = name_without_overload.partition("::")
+    packet = getattr(getattr(torch.ops, namespace), name, None)
+    overloads = packet.overloads() if packet else []
+    return [schema_of(f"{name_without_overload}.{overload}") for overload in overloads]
 
 
 def dispatch_key(name: str) -> Any:
-    return _find(f"_C.DispatchKey.{name}")
+    key = getattr(find("torch._C:DispatchKey"), name, None)
+    if key is None:
+        raise Unsupported(f"this torch has no dispatch key {name}")
+    return key
 
 
 def keyset_of(name: str) -> Any:
-    return _find("_C.DispatchKeySet")(dispatch_key(name))
+    return find("torch._C:DispatchKeySet")(dispatch_key(name))
+
+
+def key_remover() -> Function:
+    """A function of a key set and a key, which gives the set without that key."""
+    return find("torch._C:DispatchKeySet.remove")
+
+
+def next_key_finder() -> Function:
+    """A function that gives the first key of a key set, or None if this torch cannot tell."""
+    return optional("torch._C:DispatchKeySet.highestPriorityTypeId") or (lambda keyset: None)
+
+
+def redispatcher(qualified_name: str) -> Function:
+    """A function that calls the operator with the key set that is its first argument."""
+    return find("torch._ops:OpOverload.redispatch", find_operator(qualified_name))
+
+
+def composite_kernel(qualified_name: str) -> Function:
+    """The stock kernel that states the operator in terms of other operators."""
+    return find("torch._ops:OpOverload.decompose", find_operator(qualified_name))
 
 
 def has_kernel(qualified_name: str, key: str) -> bool:
     """Whether a kernel is registered on exactly this dispatch key."""
-    if not _find("_C._dispatch_has_kernel")(qualified_name):  # TorchScript's own have schemas too
+    try:
+        return find("torch._C:_dispatch_has_kernel_for_dispatch_key")(qualified_name, key)
+    except RuntimeError:  # an overload that only TorchScript knows
         return False
-    return _find("_C._dispatch_has_kernel_for_dispatch_key")(qualified_name, key)
 
 
 def register_kernel(
@@ -75,24 +99,25 @@ def register_kernel(
     with_keyset: bool = False,
     overridable: bool = False,
 ) -> None:
-    """Put a Python kernel on a dispatch key until `undo` closes. Dynamo never traces it.
+    """Put a Python kernel on a dispatch key until `undo` closes. Dynamo never traces the kernel.
 
-    A later registration from Python raises, unless this one is `overridable`: then it wins.
+    A later registration from Python on that key raises. If ours is `overridable`, it wins instead.
     """
     namespace, name = qualified_name.split("::")
     library = torch.library.Library(namespace, "IMPL")
-    undo.callback(_find("_destroy", library))
+    # Dropping the last reference to a library also removes its kernels.
+    undo.callback(optional("torch.library:Library._destroy", library) or (lambda: library))
     with _without_the_warning_of_an_override():
         library.impl(name, hidden_from_dynamo(kernel), key, with_keyset=with_keyset)
     if overridable:
-        claims = _find("_op_impls", library)
-        _find("library._impls").difference_update(claims)
+        claims = find("torch.library:Library._op_impls", library)
+        find("torch.library:_impls").difference_update(claims)
         claims.clear()
 
 
 @contextlib.contextmanager
 def _without_the_warning_of_an_override() -> Iterator[None]:
-    """catch_warnings() would swap the filters under other threads."""
+    """Not `warnings.catch_warnings`, which would swap the filters under other threads."""
     message = "(?s).*Overriding a previously registered kernel"
     warnings.filterwarnings("ignore", message)
     try:
@@ -103,13 +128,18 @@ def _without_the_warning_of_an_override() -> Iterator[None]:
             filters.remove(entry)
 
 
-def has_python_kernel(qualified_name: str, key: str) -> bool:
-    return f"{qualified_name.replace('::', '/')}/{key}" in _find("library._impls")
+def key_is_free(qualified_name: str, key: str) -> bool:
+    """Whether an overridable kernel can be registered there: no Python kernel holds the key."""
+    taken = optional("torch.library:_impls")
+    claims = optional("torch.library:Library._op_impls", torch.library.Library("aten", "IMPL"))
+    if taken is None or claims is None:
+        return False
+    return f"{qualified_name.replace('::', '/')}/{key}" not in taken
 
 
 def hidden_from_dynamo(function: Function) -> Function:
-    """As torch.compiler.disable(), which would load Dynamo, and so take seconds."""
-    set_eval_frame = _find("_C._dynamo.eval_frame.set_eval_frame")
+    """As `torch.compiler.disable`, but without the seconds that loading Dynamo takes."""
+    set_eval_frame = optional("torch._C:_dynamo.eval_frame.set_eval_frame")
 
     def hidden(*args: Any, **kwargs: Any) -> Any:
         tracer = set_eval_frame(None)
@@ -118,93 +148,126 @@ def hidden_from_dynamo(function: Function) -> Function:
         finally:
             set_eval_frame(tracer)
 
-    _never_trace(hidden.__code__)
-    return hidden
+    if set_eval_frame and _stop_tracing(hidden.__code__):
+        return hidden
+    disabled = functools.cache(lambda: torch.compiler.disable(function))
+
+    def hidden_once_dynamo_is_loaded(*args: Any, **kwargs: Any) -> Any:
+        return (disabled() if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
+
+    return hidden_once_dynamo_is_loaded
 
 
 @functools.cache
-def _never_trace(code: Any) -> None:
-    frames = _find("_C._dynamo.eval_frame")
-    if hasattr(frames, "skip_code"):  # up to torch 2.6
-        frames.skip_code(code)
-    else:
-        action = _find("_FrameAction", frames)
-        strategy = _find("_FrameExecStrategy", frames)(action.SKIP, action.DEFAULT)
-        _find("set_code_exec_strategy", frames)(code, strategy)
+def _stop_tracing(code: Any) -> bool:
+    """Tell Dynamo to skip every frame of this code. False if this torch offers no way."""
+    frames = "torch._C:_dynamo.eval_frame"
+    if skip_code := optional(f"{frames}.skip_code"):  # up to torch 2.6
+        skip_code(code)
+        return True
+    try:
+        action = find(f"{frames}._FrameAction")
+        strategy = find(f"{frames}._FrameExecStrategy")(action.SKIP, action.DEFAULT)
+        find(f"{frames}.set_code_exec_strategy")(code, strategy)
+    except (Unsupported, AttributeError, TypeError):
+        return False
+    return True
 
 
-def determinism_switch() -> tuple[object, str]:
-    """The owner and name of the function in which every way to turn determinism on ends."""
-    _find("_C._set_deterministic_algorithms")
-    return _find("_C"), "_set_deterministic_algorithms"
+def determinism_switches() -> list[tuple[object, str]]:
+    """The owners and names of the functions through which determinism is turned on."""
+    try:
+        return [place("torch._C:_set_deterministic_algorithms")]  # the public ones end in this
+    except Unsupported:
+        return [(torch, "use_deterministic_algorithms"), (torch, "set_deterministic_debug_mode")]
 
 
 def excluding_dispatch_keys(*names: str) -> Callable[[], Any]:
-    """Makes context managers within which the dispatcher skips these keys."""
+    """A maker of context managers, within which the dispatcher skips these keys."""
     keys = functools.reduce(operator.or_, map(keyset_of, names))
-    return functools.partial(_find("_C._ExcludeDispatchKeyGuard"), keys)
+    return functools.partial(find("torch._C:_ExcludeDispatchKeyGuard"), keys)
 
 
 def below_autograd() -> Any:
     """A context manager within which a dispatch mode sees operators before they are decomposed."""
-    return _find("_C._AutoDispatchBelowAutograd")()
+    return find("torch._C:_AutoDispatchBelowAutograd")()
 
 
 @contextlib.contextmanager
 def pushed(mode: Any) -> Iterator[None]:
-    """`with mode`, without the global flags at which torch.compile gives up and runs eagerly."""
-    _find("_C._push_on_torch_dispatch_stack")(mode)
+    """As `with mode`, but without the global flags that make torch.compile run eagerly."""
+    push, pop, depth = _mode_stack()
+    push(mode)
     try:
         yield
     finally:
-        if _find("_C._len_torch_dispatch_stack")():
-            _find("_C._pop_torch_dispatch_stack")(None)
+        if depth():
+            pop(None)
+
+
+@functools.cache
+def _mode_stack() -> list[Function]:
+    return [find(f"torch._C:_{verb}_torch_dispatch_stack") for verb in ("push_on", "pop", "len")]
+
+
+def weak_table_by_tensor() -> Any:
+    """A new dictionary that tells tensors apart by identity, and does not keep them alive."""
+    return find("torch.utils.weak:WeakIdKeyDictionary")()
 
 
 def shared_autograd_kernel(overload: Any) -> Function:
-    """The autograd kernel for all devices, which one on a single device's key hides."""
-    call, key = _find("_op_dk", overload), dispatch_key("Autograd")
+    """The stock autograd kernel for all devices, even where ours covers it on one device's key."""
+    call, key = find("torch._ops:OpOverload._op_dk", overload), dispatch_key("Autograd")
     no_torch_function = torch_function_guard()
 
     def kernel(*args: Any) -> Any:
-        with no_torch_function():  # as when the dispatcher calls it
+        with no_torch_function():  # as when the dispatcher calls a kernel
             return call(key, *args)
 
     return kernel
 
 
 def inside_torch_func() -> Callable[[], bool]:
-    """Tells whether a transform of torch.func is running."""
-    return _find("_C._are_functorch_transforms_active")
+    """A function that tells whether a transform of torch.func is running."""
+    return find("torch._C:_are_functorch_transforms_active")
 
 
 def torch_function_guard() -> Callable[[], Any]:
     """A context manager class that switches `__torch_function__` off."""
-    return _find("_C.DisableTorchFunction")
+    return find("torch._C:DisableTorchFunction")
 
 
 def native_function(name: str) -> Function:
-    """What torch.nn.functional calls when determinism is off."""
-    return _find(f"_C._nn.{name}")
+    """The function that torch.nn.functional calls when determinism is off."""
+    return optional(f"torch._C:_nn.{name}") or getattr(torch.ops.aten, name)
 
 
-def python_alerts() -> Any:
-    """The module whose `alert_not_deterministic` torchvision calls from Python."""
-    _find("_prims_common.alert_not_deterministic")
-    return _find("_prims_common")
+def python_alert() -> tuple[Any, str]:
+    """The place of the function with which Python code raises the error about determinism."""
+    return place("torch._prims_common:alert_not_deterministic")
 
 
-def suggest_memory_format(tensor: torch.Tensor) -> torch.memory_format:
-    return _find("_prims_common.suggest_memory_format")(tensor)
+@functools.cache
+def layout_rule() -> Function | None:
+    """torch's function that picks a result's memory format from an input, if torch has it."""
+    return optional("torch._prims_common:suggest_memory_format")
 
 
 def assert_on_device(condition: torch.Tensor, message: str) -> None:
-    """Raises on the CPU. A GPU checks it later, so that the host need not wait."""
-    if condition.is_xpu and torch_minor() < (2, 6):  # XPU has no kernel for it yet
+    """Raise unless the condition holds. A GPU checks it later, so that the host need not wait."""
+    if condition.is_xpu and torch_minor() < (2, 6):  # XPU has no kernel for the check yet
         condition = condition.cpu()
-    _find("_assert_async")(condition, message)
+    if assert_async := _assert_async():
+        assert_async(condition, message)
+    elif not condition:
+        raise RuntimeError(message)
+
+
+@functools.cache
+def _assert_async() -> Function | None:
+    return optional("torch:_assert_async")
 
 
 def inductors_allocator(device_type: str) -> Function:
     """torch.empty_strided on the current device, in a quarter of the time and with no NaN fill."""
-    return _find(f"_C._dynamo.guards._empty_strided_{device_type}")
+    return find(f"torch._C:_dynamo.guards._empty_strided_{device_type}")

@@ -20,6 +20,8 @@ class Undo(ExitStack):
         self._wrappers: list[tuple[object, str, Function]] = []
         self.notes: list[Callable[[], str]] = []  # what the patch has to add to its status
         self.armed: set[object] = set()  # what its `arm` has put in so far
+        # The patch calls this with the cause if it finds, after it went in, that it cannot work.
+        self.withdraw: Callable[[Exception], None] = lambda cause: self.close()
 
     def wrap(
         self,

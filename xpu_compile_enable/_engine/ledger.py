@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import os
 import sys
@@ -11,11 +12,13 @@ from collections.abc import Iterator
 from types import ModuleType
 from typing import NamedTuple, Union
 
-from .._core.log import logger, warn_once
+from .._core import private_names
+from .._core.log import is_new, logger, warn, warn_once
 from .._core.patch import Patch, State, Status, StepAside
 from .._core.settings import SWITCH, Settings, auto_activation_is_on, read
 from .._core.undo import Undo
 from .._core.versions import NEWEST_TESTED, dotted, minor_of
+from . import losses
 from .determinism import Determinism
 from .imports import Watcher
 from .patches import PATCHES
@@ -54,6 +57,7 @@ def enable(settings: Settings) -> None:
     with _lock:
         _choose(settings, _automatic)
         failures = _failures()
+        _warn_of_losses()
     if failures:
         message = "; ".join(f"{name}: {outcome.reason}" for name, outcome in failures.items())
         cause = next(iter(failures.values())).error
@@ -73,7 +77,7 @@ def restoring_settings() -> Iterator[None]:
     finally:
         with _lock:
             _choose(earlier, _automatic)
-            _warn_of_failures()
+            _warn_of_problems()
 
 
 def activate_from_environment() -> None:
@@ -88,12 +92,31 @@ def activate_from_environment() -> None:
         _watch_imports()
     with _lock:
         _choose(_explicit, choice)
-        _warn_of_failures()
+        _warn_of_problems()
 
 
 def status() -> list[Status]:
     with _lock:
         return [_status_of(patch) for patch in PATCHES]
+
+
+def lost_patches() -> list[Status]:
+    """The patches that a selected device needs and does not have, if that device is present."""
+    with _lock:
+        settings = settings_in_force()
+        if settings is None or "torch" not in _imported:
+            return []
+        return [
+            found
+            for patch, found in zip(PATCHES, status())
+            if found.state in losses.LOST and losses.any_is_present(patch.serves(settings.devices))
+        ]
+
+
+def lost_patches_message() -> str | None:
+    """What the warning says about `lost_patches()`, or None if there are none."""
+    lost = lost_patches()
+    return losses.describe(lost) if lost else None
 
 
 def settings_in_force() -> Settings | None:
@@ -105,7 +128,7 @@ def arm() -> None:
     """If determinism has been on, put in what waits for it. Call it when a device appears."""
     with _lock:
         _arm_active()
-        _warn_of_failures()
+        _warn_of_problems()
 
 
 def _current() -> _Choice:
@@ -149,7 +172,7 @@ def _after_import(module: ModuleType) -> None:
     with _lock:
         _imported[module.__name__] = module
         _apply_pending()
-        _warn_of_failures()
+        _warn_of_problems()
 
 
 _watcher = Watcher(_after_import)
@@ -176,18 +199,30 @@ def _apply_pending() -> None:
 def _arm_active() -> None:
     global _determinism
     settings = settings_in_force()
-    if settings is None:
+    if settings is None or "torch" not in _imported:
+        return
+    _determinism = _determinism or Determinism(before_it_is_on=arm)
+    if not _determinism.has_been_on:
         return
     for patch in PATCHES:
         undo = _ledger[patch.name].undo if patch.name in _ledger else None
-        if patch.arm and undo:
-            try:
-                _determinism = _determinism or Determinism(before_it_is_on=arm)
-                if _determinism.has_been_on:
-                    patch.arm(settings, undo)
-            except Exception as error:
+        try:
+            if patch.arm and undo:
+                patch.arm(settings, undo)
+            elif patch.name not in _ledger and patch.module.startswith("torch."):
+                private_names.require_module(patch.module)  # or the patch would wait for ever
+        except Exception as error:
+            if undo:
                 undo.close()
-                _ledger[patch.name] = _outcome_of(error)
+            _ledger[patch.name] = _outcome_of(error)
+
+
+def _withdraw(name: str, undo: Undo, cause: Exception) -> None:
+    with _lock:
+        undo.close()
+        if name in _ledger and _ledger[name].undo is undo:  # the settings may have changed since
+            _ledger[name] = _outcome_of(cause)
+        _warn_of_problems()
 
 
 def _try(patch: Patch, settings: Settings) -> _Outcome | None:
@@ -203,6 +238,7 @@ def _try(patch: Patch, settings: Settings) -> _Outcome | None:
         patch.probe(_imported[patch.module], settings)
         with contextlib.ExitStack() as rollback:
             undo = rollback.enter_context(Undo())
+            undo.withdraw = functools.partial(_withdraw, patch.name, undo)
             patch.apply(_imported[patch.module], settings, undo)
             rollback.pop_all()
         return _Outcome("active", patch.why, undo)
@@ -220,9 +256,18 @@ def _failures() -> dict[str, _Outcome]:
     return {name: outcome for name, outcome in _ledger.items() if outcome.state == "failed"}
 
 
-def _warn_of_failures() -> None:
+def _warn_of_problems() -> None:
     for name, outcome in _failures().items():
         warn_once(f"the patch {name} failed and was rolled back: {outcome.reason}")
+    _warn_of_losses()
+
+
+def _warn_of_losses() -> None:
+    """One warning for all new losses. A patch that failed has had a message of its own."""
+    if _determinism and _determinism.has_been_on:
+        lost = [patch for patch in lost_patches() if patch.state != "failed"]
+        if new := [patch for patch in lost if is_new(f"lost {patch}")]:
+            warn(losses.describe(new))
 
 
 def _status_of(patch: Patch) -> Status:

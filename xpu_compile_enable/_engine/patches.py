@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 
 from .. import compiled
+from .._core import private_names
 from .._core.patch import NotNeeded, Patch
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
@@ -40,13 +41,18 @@ def _patch_of(family: Family) -> Patch:
     def arm(settings: Settings, undo: Undo) -> None:
         from .dispatch import take_over
 
+        for name in family.private_names:
+            private_names.find(name)
         for row in family.operators_on(settings.devices):
             take_over(family, row, row.devices(settings.devices), settings, undo)
+
+    def serves(selected: frozenset[str]) -> set[str]:
+        return {device for row in family.operators for device in row.devices(selected)}
 
     remove_when = "upstream's kernels are deterministic, and as fast, on XPU and CUDA"
     return Patch(
         family.name, family.why, family.waits_for, probe, apply, family.upstream, remove_when,
-        arm=arm,
+        arm=arm, serves=serves,
     )  # fmt: skip
 
 
@@ -60,13 +66,13 @@ def _left_to_stock(family: Family, settings: Settings) -> str:
 
 def _silence_python_alerts(errors: set[str], undo: Undo) -> None:
     """From 0.27, torchvision raises for CUDA before it calls the operator that we serve."""
-    from .._core.torch_private import python_alerts
+    from .._core.torch_private import python_alert
 
     def unless_ours(original: Function, caller: str) -> None:
         if caller not in errors:
             original(caller)
 
-    undo.wrap(python_alerts(), "alert_not_deterministic", unless_ours)
+    undo.wrap(*python_alert(), unless_ours)
 
 
 PATCHES = (

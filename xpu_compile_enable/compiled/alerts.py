@@ -15,7 +15,7 @@ from . import private
 
 
 def silence(settings: Settings, undo: Undo) -> None:
-    alert = torch_private.python_alerts(), "alert_not_deterministic"
+    alert = torch_private.python_alert()
     rows = [row for f in FAMILIES if f.name not in settings.skip for row in f.operators]
     silenced = set()
     if "cuda" in settings.devices:

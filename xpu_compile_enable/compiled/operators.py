@@ -13,7 +13,6 @@ import torch
 from torch import Tensor
 
 from .._core import torch_private
-from .._core.log import warn_once
 from .._core.patch import Unsupported
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
@@ -35,9 +34,9 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
                 try:
                     stock = kwargs.get("decompositions") or {}
                     kwargs["decompositions"] = _prepare(stock, settings, this_trace)
-                except Unsupported as reason:  # of a module that had not loaded for the probe
+                except Unsupported as cause:  # the probe runs before Inductor can be imported
                     this_trace.close()
-                    warn_once(f"the patch compiled_operators stays out: {reason}")
+                    undo.withdraw(cause)
             return original(*args, **kwargs)
 
     undo.wrap(*private.autograd_tracer(), trace)
@@ -46,18 +45,22 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
 
 
 def _prepare(stock: Table, settings: Settings, undo: Undo) -> Table:
-    """Returns the decompositions to trace with. A backend that has none only calls operators."""
+    """The decompositions to trace with. A backend that brings none replaces no operator."""
     cache_keys.mark("operators", settings, undo)
-    table = dict(stock)
+    # Inductor's tables are probed whenever that is cheap, so that `verify` sees their loss too.
+    probed = stock or private.inductor_is_loaded()
+    written = private.operators_that_inductor_writes() if probed else set()
+    table, replaced = dict(stock), {*stock, *written} if stock else set()
     for family in FAMILIES:
         for row in family.operators if family.name not in settings.skip else ():
-            _keep_the_call(table, stock, family, row, settings, undo)
+            _keep_the_call(table, replaced, family, row, settings, undo)
     return table
 
 
 def _keep_the_call(
-    table: Table, stock: Table, family: Family, row: Operator, settings: Settings, undo: Undo
+    table: Table, replaced: set[Any], family: Family, row: Operator, settings: Settings, undo: Undo
 ) -> None:
+    """`replaced` holds the operators in whose place the backend would put other code."""
     devices = row.compiled_devices(settings.devices)
     if not (devices and row.name.startswith("aten::")):  # Inductor only ever calls torchvision's
         return
@@ -66,20 +69,18 @@ def _keep_the_call(
         forward = name.removesuffix("_backward")
         resizing.show_to_autograd(forward, devices, undo)
         fusable = private.decomposition_of(torch_private.find_operator(forward))
-        if stock and fusable:
+        if replaced and fusable:
             _replace(table, forward, fusable, devices)
-    if _needs_an_alias(row, stock):
+    if _needs_an_alias(row, replaced):
         _replace(table, name, opaque.alias_of(family, row), devices)
 
 
-def _needs_an_alias(row: Operator, stock: Table) -> bool:
-    overload = torch_private.find_operator(opaque.traced_name(row))
+def _needs_an_alias(row: Operator, replaced: set[Any]) -> bool:
     if row.compiled.always_aliased:
         return True
-    if not stock:
-        return False
-    replaced = overload in stock or private.inductor_writes_code_for(overload)
-    return replaced or bool(row.compiled.channels_last_if)  # older shape rules deny that layout
+    if replaced and row.compiled.channels_last_if:  # older shape rules deny that layout
+        return True
+    return torch_private.find_operator(opaque.traced_name(row)) in replaced
 
 
 def _replace(table: Table, name: str, ours: Function, devices: Collection[str]) -> None:

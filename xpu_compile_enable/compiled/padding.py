@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
+from .._core.patch import Unsupported
 from .._core.probes import mentions
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
@@ -21,5 +23,6 @@ def keep_in_the_graph(settings: Settings, undo: Undo) -> None:
         return ours or original(function)
 
     wanted = settings.devices - {"cpu"} and "pad" not in settings.skip
-    if wanted and not mentions(F.pad, "is_compiling"):  # upstream's own mend
-        undo.wrap(*private.in_graph_rule(), pad_too)
+    with contextlib.suppress(Unsupported):  # the graph then breaks, which costs only time
+        if wanted and not mentions(F.pad, "is_compiling"):  # later torch avoids the import
+            undo.wrap(*private.in_graph_rule(), pad_too)

@@ -1,102 +1,111 @@
-"""Every private name of torch's compiler that this folder uses, each behind a probe."""
+"""What this folder does with the private names of torch's compiler, which `private_names` lists."""
 
 from __future__ import annotations
 
-import importlib
-import operator
 import sys
 from typing import Any
 
 from .._core import torch_private
-from .._core.patch import Unsupported
+from .._core.private_names import find, optional, place, require_in_code
 from .._core.undo import Function, Undo
 
 Table = dict[Any, Function]  # decompositions, by operator
+Place = tuple[Any, str]  # the first two arguments of `Undo.wrap`
 
 
-def _find(module: str, path: str) -> Any:
-    name = f"torch.{module}"
-    try:
-        return operator.attrgetter(path)(sys.modules.get(name) or importlib.import_module(name))
-    except (ImportError, AttributeError):
-        raise Unsupported(f"this torch has no {name}.{path}") from None
+def autograd_tracer() -> Place:
+    """The function that traces both passes for torch.compile's backends. Export does not use it."""
+    name = "torch._dynamo.backends.common:aot_module_simplified"
+    found = place(name)
+    require_in_code(f"{name}.decompositions")
+    return found
 
 
-def _place(module: str, owner: str, name: str) -> tuple[Any, str]:
-    """The first two arguments of `Undo.wrap`, for a class's method or a module's function."""
-    _find(module, f"{owner}.{name}" if owner else name)
-    return _find(module, owner) if owner else sys.modules[f"torch.{module}"], name
+def in_graph_rule() -> Place:
+    """The function that tells Dynamo whether `allow_in_graph` was called on a function."""
+    return place("torch._dynamo.trace_rules:is_callable_allowed")
 
 
-def autograd_tracer() -> tuple[Any, str]:
-    """Traces both passes for each backend of torch.compile. Export does not come this way."""
-    return _place("_dynamo.backends.common", "", "aot_module_simplified")
+def inductor_entry() -> Place:
+    name = "torch._inductor.compile_fx:compile_fx"
+    found = place(name)
+    require_in_code(f"{name}.config_patches")
+    return found
 
 
-def in_graph_rule() -> tuple[Any, str]:
-    """Tells Dynamo whether `allow_in_graph` was called on a function."""
-    return _place("_dynamo.trace_rules", "", "is_callable_allowed")
+def cache_key_maker() -> Place:
+    """A constructor. The new object's attributes form the keys of the compiler's caches on disk."""
+    return place("torch._inductor.codecache:FxGraphHashDetails.__init__")
 
 
-def inductor_entry() -> tuple[Any, str]:
-    return _place("_inductor.compile_fx", "", "compile_fx")
+def scan_maker() -> Place:
+    return place("torch._inductor.ir:Scan.create")
 
 
-def cache_key_maker() -> tuple[Any, str]:
-    """Its object's attributes are the key of the FX graph cache, and part of AOTAutograd's."""
-    return _place("_inductor.codecache", "FxGraphHashDetails", "__init__")
+def scan_splitter() -> Place:
+    name = "torch._inductor.ir:Scan.num_splits"
+    found = place(name)
+    for parameter in ("device", "dtype"):
+        require_in_code(f"{name}.{parameter}")
+    return found
 
 
-def scan_maker() -> tuple[Any, str]:
-    return _place("_inductor.ir", "Scan", "create")
+def kernel_tuner() -> Place:
+    tuner = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
+    for attribute in ("custom_kernel", "device_props", "inductor_meta", "launchers"):
+        require_in_code(f"{tuner}.{attribute}")
+    return place(f"{tuner}.autotune_to_one_config")
 
 
-def scan_splitter() -> tuple[Any, str]:
-    return _place("_inductor.ir", "Scan", "num_splits")
-
-
-def kernel_tuner() -> tuple[Any, str]:
-    module = "_inductor.runtime.triton_heuristics"
-    return _place(module, "CachingAutotuner", "autotune_to_one_config")
-
-
-def decomposition_named(name: str) -> tuple[Any, str]:
-    return _place("_decomp.decompositions", "", name)
+def decomposition_named(name: str) -> Place:
+    return place(f"torch._decomp.decompositions:{name}")
 
 
 def inductor_config() -> Any:
-    return _find("_inductor", "config")
+    return find("torch._inductor:config")
 
 
-def lowering_state() -> Any:
-    """Its `graph.current_node` is the call that Inductor is lowering."""
-    return _find("_inductor.virtualized", "V")
+def lowered_operator_finder() -> Function:
+    """A function that gives the operator for which Inductor is writing code just now."""
+    state = find("torch._inductor.virtualized:V")
+    require_in_code("torch._inductor.graph:GraphLowering.current_node")
+    return lambda: state.graph.current_node.target
 
 
-def inductor_writes_code_for(overload: Any) -> bool:
-    lowerings, fallbacks = (_find("_inductor.lowering", n) for n in ("lowerings", "fallbacks"))
-    return overload in lowerings and overload not in fallbacks
+def inductor_is_loaded() -> bool:
+    return "torch._inductor.compile_fx" in sys.modules
+
+
+def operators_that_inductor_writes() -> set[Any]:
+    """The operators for which Inductor writes its own code, where it could call a kernel."""
+    module = "torch._inductor.lowering"
+    return set(find(f"{module}:lowerings")) - set(find(f"{module}:fallbacks"))
 
 
 def decomposition_of(overload: Any) -> Function | None:
-    return _find("_decomp", "decomposition_table").get(overload)
+    return (optional("torch._decomp:decomposition_table") or {}).get(overload)
 
 
 def resized_sides() -> Function:
-    """Gives the output's sides, from the input's shape and a size or scale factors."""
-    return _find("_decomp.decompositions", "upsample_compute_output_size")
+    """A function that gives the output's sides, from the input's shape and a size or factors."""
+    return find("torch._decomp.decompositions:upsample_compute_output_size")
+
+
+def known_while_tracing() -> Function:
+    """A function that tells whether a condition on sizes holds for every size that may come."""
+    return find("torch.fx.experimental.symbolic_shapes:statically_known_true")
 
 
 def wrap_tracing_kernel(undo: Undo, overload: Any, key: str, wrapper: Function) -> None:
     """As `Undo.wrap`, for the Python kernel that tracing prefers on this key, if there is one."""
-    if not (hasattr(overload, "py_kernels") and hasattr(overload, "_dispatch_cache")):
-        raise Unsupported("this torch has no OpOverload.py_kernels")
+    kernels = find("torch._ops:OpOverload.py_kernels", overload)
+    cache = find("torch._ops:OpOverload._dispatch_cache", overload)
     dispatch_key = torch_private.dispatch_key(key)
 
     def use(kernel: Function) -> None:
-        overload.py_kernels[dispatch_key] = kernel
-        overload._dispatch_cache.clear()
+        kernels[dispatch_key] = kernel
+        cache.clear()
 
-    if original := overload.py_kernels.get(dispatch_key):
+    if original := kernels.get(dispatch_key):
         undo.callback(use, original)
         use(lambda *args, **kwargs: wrapper(original, *args, **kwargs))

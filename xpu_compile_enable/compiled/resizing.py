@@ -20,14 +20,15 @@ from . import private
 def show_to_autograd(name: str, devices: Collection[str], undo: Undo) -> None:
     default, by_factors = map(torch_private.find_operator, (name, f"{name}.vec"))
     record = torch_private.shared_autograd_kernel(default)
-    resized_sides = private.resized_sides()
+    resized_sides, is_certain = private.resized_sides(), private.known_while_tracing()
     options = 0 if "nearest" in name else 1  # align_corners comes between the size and the scales
 
     def takes(input: Tensor, sides: Sequence[int], scales: Sequence[float | None]) -> bool:
         learns = input.requires_grad and torch.is_grad_enabled()
         if not (learns and input.device.type in devices):
             return False
-        if "nearest" in name and _may_be_empty(input):  # torch's rule for its shape then fails
+        # torch's shape rule for the backward of nearest resizing fails if the input may be empty.
+        if "nearest" in name and not all(is_certain(size > 0) for size in input.shape):
             return False
         return not any(map(_kernels_ignore, scales, input.shape[2:], sides))
 
@@ -46,12 +47,6 @@ def show_to_autograd(name: str, devices: Collection[str], undo: Undo) -> None:
     wrap(default, "Autograd", with_sides)
     wrap(by_factors, "Autograd", with_factors)
     wrap(by_factors, "CompositeImplicitAutograd", with_factors)
-
-
-def _may_be_empty(input: Tensor) -> bool:
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
-    return not all(statically_known_true(size > 0) for size in input.shape)
 
 
 def _kernels_ignore(scale: float | None, before: int, after: int) -> bool:

@@ -22,7 +22,7 @@ def probe() -> None:
 
 
 def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
-    state, cumsum = private.lowering_state(), torch.ops.aten.cumsum.default
+    lowered_operator, cumsum = private.lowered_operator_finder(), torch.ops.aten.cumsum.default
 
     def in_one_block(original: Function, **scan: Any) -> tuple[Any, Any]:
         hint, splits = original(**scan)
@@ -30,7 +30,7 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
         if splits == 1 or not (rounds and torch.are_deterministic_algorithms_enabled()):
             return hint, splits
         # Of CUDA's eager scans, only the sum has a deterministic form.
-        if state.graph.current_node.target is cumsum:
+        if lowered_operator() is cumsum:
             raise _EagerIsFaster
         return hint, 1
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from .._core.patch import NotNeeded, Patch, require_xpu
+from .._core.patch import NotNeeded, Patch, only_xpu, require_xpu
 from .._core.probes import mentions
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
@@ -81,6 +81,7 @@ PATCH = Patch(
     module="torchvision.ops.roi_align",
     probe=probe,
     apply=apply,
+    serves=only_xpu,
     upstream="https://github.com/pytorch/vision/pull/8541",
     remove_when="torchvision has an XPU autocast rule for each operator and its Python roi_align",
 )

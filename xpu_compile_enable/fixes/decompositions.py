@@ -5,25 +5,26 @@ Their backward is an `index_put`. These changes lead back to the operators, whic
 
 from __future__ import annotations
 
+import contextlib
 from types import ModuleType
 from typing import Any
 
+from .._core.patch import Unsupported
+from .._core.private_names import place
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
 
-MODULE = "torch._decomp.decompositions"
 
-
-def skip_for_resizing(module: ModuleType, settings: Settings, undo: Undo) -> None:
+def skip_for_resizing(torch: ModuleType, settings: Settings, undo: Undo) -> None:
     from .._core.torch_private import native_function
 
     linear = {4: native_function("upsample_bilinear2d"), 5: native_function("upsample_trilinear3d")}
-    _skip(module, "_upsample_linear_vec", linear, settings, undo)
+    _skip("_upsample_linear_vec", linear, settings, undo)
     cubic = {4: native_function("upsample_bicubic2d")}
-    _skip(module, "upsample_bicubic2d_vec", cubic, settings, undo)
+    _skip("upsample_bicubic2d_vec", cubic, settings, undo)
 
 
-def skip_for_padding(module: ModuleType, settings: Settings, undo: Undo) -> None:
+def skip_for_padding(torch: ModuleType, settings: Settings, undo: Undo) -> None:
     from .._core.torch_private import native_function
 
     pad = native_function("pad")
@@ -35,7 +36,7 @@ def skip_for_padding(module: ModuleType, settings: Settings, undo: Undo) -> None
         # The decomposition also takes an input without channels, and crops of a whole side.
         return len(padding) in (2, 4, 6) and input.numel() > 0 and _keeps_a_pixel(input, padding)
 
-    _skip(module, "_replication_pad", dict.fromkeys(range(2, 6), replicate), settings, undo, takes)
+    _skip("_replication_pad", dict.fromkeys(range(2, 6), replicate), settings, undo, takes)
 
 
 def _keeps_a_pixel(input: Any, padding: Any) -> bool:
@@ -45,15 +46,14 @@ def _keeps_a_pixel(input: Any, padding: Any) -> bool:
     return all(side + min(before, 0) + min(after, 0) > 0 for side, before, after in sides)
 
 
-def skip_for_max_pool3d(module: ModuleType, settings: Settings, undo: Undo) -> None:
+def skip_for_max_pool3d(torch: ModuleType, settings: Settings, undo: Undo) -> None:
     from .._core.torch_private import native_function
 
     natives = dict.fromkeys((4, 5), native_function("max_pool3d_with_indices"))
-    _skip(module, "max_pool3d_with_indices", natives, settings, undo)
+    _skip("max_pool3d_with_indices", natives, settings, undo)
 
 
 def _skip(
-    module: ModuleType,
     decomposition: str,
     natives: dict[int, Function],  # by the input's number of dimensions
     settings: Settings,
@@ -72,5 +72,5 @@ def _skip(
             return natives[input.dim()](input, *args)
         return original(input, *args, **kwargs)
 
-    if hasattr(module, decomposition):
-        undo.wrap(module, decomposition, go_straight)
+    with contextlib.suppress(Unsupported):  # each version of torch has only some of them
+        undo.wrap(*place(f"torch._decomp.decompositions:{decomposition}"), go_straight)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from .._core.patch import NotNeeded, Patch, require_names, require_xpu
+from .._core.patch import NotNeeded, Patch, only_xpu, require_xpu
+from .._core.private_names import find
 from .._core.probes import mentions
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
@@ -13,8 +14,7 @@ from .._core.undo import Function, Undo
 
 def probe(content_store: ModuleType, settings: Settings) -> None:
     require_xpu(settings)
-    require_names(content_store, "hash_storage")
-    if mentions(content_store.hash_storage, "xpu"):
+    if mentions(find("torch.utils._content_store:hash_storage"), "xpu"):
         raise NotNeeded("torch's own hash_storage has a branch for XPU")
 
 
@@ -32,6 +32,7 @@ PATCH = Patch(
     module="torch.utils._content_store",
     probe=probe,
     apply=apply,
+    serves=only_xpu,
     before=(2, 8),
     upstream="https://github.com/pytorch/pytorch/pull/147785",
     remove_when="torch 2.6 is no longer supported",

@@ -5,7 +5,8 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from .._core.patch import NotNeeded, Patch, require_names, require_xpu
+from .._core.patch import NotNeeded, Patch, only_xpu, require_xpu
+from .._core.private_names import find
 from .._core.probes import mentions
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
@@ -13,8 +14,8 @@ from .._core.undo import Function, Undo
 
 def probe(utils: ModuleType, settings: Settings) -> None:
     require_xpu(settings)
-    require_names(utils, "is_compile_supported", "has_triton")
-    if mentions(utils.is_compile_supported, "xpu"):
+    find("torch._dynamo.utils:has_triton")
+    if mentions(find("torch._dynamo.utils:is_compile_supported"), "xpu"):
         raise NotNeeded("torch's own is_compile_supported knows XPU")
 
 
@@ -34,6 +35,7 @@ PATCH = Patch(
     module="torch._dynamo.utils",
     probe=probe,
     apply=apply,
+    serves=only_xpu,
     before=(2, 8),
     upstream="https://github.com/pytorch/pytorch/pull/147541",
     remove_when="torch 2.6 is no longer supported",

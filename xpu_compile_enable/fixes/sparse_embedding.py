@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any
 
 from .._core.log import warn_once
-from .._core.patch import NotNeeded, Patch, require_xpu
+from .._core.patch import NotNeeded, Patch, only_xpu, require_xpu
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
 
@@ -37,9 +37,9 @@ def probe(torch: ModuleType, settings: Settings) -> None:
 
 
 def apply(torch: ModuleType, settings: Settings, undo: Undo) -> None:
-    from .._core.torch_private import find_operator, register_kernel
+    from .._core.torch_private import composite_kernel, find_operator, register_kernel
 
-    stock = find_operator(_BACKWARD).decompose
+    stock = composite_kernel(_BACKWARD)
     dense_backward = find_operator("aten::embedding_dense_backward")
 
     def backward(grad: Any, indices: Any, rows: int, *options: Any) -> Any:
@@ -77,6 +77,7 @@ PATCH = Patch(
     module="torch",
     probe=probe,
     apply=apply,
+    serves=only_xpu,
     before=(2, 7),
     upstream="https://github.com/intel/torch-xpu-ops/issues/484",
     remove_when="torch 2.5 is no longer supported",

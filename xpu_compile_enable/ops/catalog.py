@@ -109,7 +109,7 @@ FAMILIES = (
         *(kept_from_inductor(f"aten::{kind}{rank}d_backward",
                              always_aliased=True, forward_is_decomposed=True)
           for kind in ("upsample_nearest", "_upsample_nearest_exact") for rank in (1, 2, 3)),
-        waits_for=decompositions.MODULE, python_fix=decompositions.skip_for_resizing,
+        python_fix=decompositions.skip_for_resizing,
         upstream=_TORCH + "issues/50198",
     ),
     Family(
@@ -145,7 +145,7 @@ FAMILIES = (
         # Inductor's forward needs tuning by timing, and without that takes several times as long.
         kept_from_inductor("aten::max_pool3d_with_indices",
                            channels_last_if="max_is_channels_last"),
-        waits_for=decompositions.MODULE, python_fix=decompositions.skip_for_max_pool3d,
+        python_fix=decompositions.skip_for_max_pool3d,
         upstream=_INTEL_SOURCES + "DilatedMaxPool3d.cpp",
     ),
     Family(
@@ -165,7 +165,7 @@ FAMILIES = (
                  "replication_pad3d_backward"),
         missing_on_xpu("aten::reflection_pad3d", _IN_2_4),
         missing_on_xpu("aten::replication_pad3d", _IN_2_4),
-        waits_for=decompositions.MODULE, python_fix=decompositions.skip_for_padding,
+        python_fix=decompositions.skip_for_padding,
         upstream=_INTEL_SOURCES + "sycl/ReflectionPadKernels.cpp",
     ),
     Family(
@@ -193,6 +193,7 @@ FAMILIES = (
         Operator("aten::_ctc_loss_backward.Tensor", "backward", "ctc_loss_backward",
                  may_be_on_cpu=_LENGTHS, traits=_CTC),
         missing_on_xpu("aten::_ctc_loss.Tensor", _TO_2_5),
+        private_names=("torch:ops.aten._ctc_loss",),
         upstream=_INTEL_SOURCES + "sycl/LossCTCKernels.cpp",
     ),
     Family(

@@ -145,6 +145,7 @@ class Family:
         upstream: str,
         waits_for: str = "torch",  # the module whose import the patch waits for
         python_fix: Function | None = None,  # from `fixes`: it leads calls to the operators
+        private_names: tuple[str, ...] = (),  # of torch, which the module or its primitives use
     ) -> None:
         self.name = name
         self.why = why
@@ -152,6 +153,7 @@ class Family:
         self.upstream = upstream
         self.waits_for = waits_for
         self.python_fix = python_fix
+        self.private_names = private_names
 
     def operators_on(self, selected: Collection[str]) -> list[Operator]:
         """The operators that we take over on any of these devices."""

@@ -40,7 +40,21 @@ def looks_channels_last(maps: Tensor) -> bool:
     """torch's looser test, by which stock kernels lay out results. Compiled graphs rely on it."""
     if maps.is_contiguous():
         return False
-    return torch_private.suggest_memory_format(maps) != torch.contiguous_format
+    if rule := torch_private.layout_rule():  # it also takes the symbolic sizes of a trace
+        return rule(maps) != torch.contiguous_format
+    return maps.dim() in _CHANNELS_LAST and _strides_rise_from_the_channels(maps)
+
+
+def _strides_rise_from_the_channels(maps: Tensor) -> bool:
+    """From the channels through the sides, last side first, to the batch. Gaps are allowed."""
+    if maps.stride(1) == 0 or maps.numel() == 0:
+        return False
+    extent = 0
+    for dim in (1, *range(maps.dim() - 1, 1, -1)):
+        if maps.stride(dim) < extent:
+            return False
+        extent = maps.stride(dim) * maps.shape[dim]
+    return maps.stride(0) >= extent != maps.stride(1)
 
 
 def laid_out(maps: Tensor, channels_last: bool) -> Tensor:

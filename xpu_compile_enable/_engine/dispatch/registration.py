@@ -23,7 +23,7 @@ def replaceable_kernel(name: str, device: str) -> Function | None:
     """The device's kernel, if ours can take its key and still call it. That needs torch 2.9."""
     key = device.upper()
     # Intel registers torchvision's kernels at their first call, over any kernel that is there.
-    replaceable = name.startswith("aten::") and not torch_private.has_python_kernel(name, key)
+    replaceable = name.startswith("aten::") and torch_private.key_is_free(name, key)
     if not (replaceable and hasattr(torch.library, "get_kernel")):
         return None
     try:
@@ -35,7 +35,7 @@ def replaceable_kernel(name: str, device: str) -> Function | None:
 
 def redispatch_to(name: str, device: str) -> Function:
     """Calls whichever kernel is on the device's own key."""
-    redispatch = torch_private.find_operator(name).redispatch
+    redispatch = torch_private.redispatcher(name)
     return functools.partial(redispatch, torch_private.keyset_of(device.upper()))
 
 
@@ -52,14 +52,14 @@ def above_all_devices(name: str, kernels: dict[str, Function], undo: Undo) -> No
     if torch_private.has_kernel(name, ALL_DEVICES):
         raise Unsupported(f"{name} already has a {ALL_DEVICES} kernel")
     undo.armed.add((name, ALL_DEVICES))
-    redispatch = torch_private.find_operator(name).redispatch
-    own_key = torch_private.dispatch_key(ALL_DEVICES)
+    redispatch = torch_private.redispatcher(name)
+    own_key, without = torch_private.dispatch_key(ALL_DEVICES), torch_private.key_remover()
 
     def by_device(keyset: Any, first: Tensor, *args: Any, **kwargs: Any) -> Any:
         # The key set also names the device, but asking the key set takes several times as long.
         kernel = _deterministic() and kernels.get(first.device.type)
         if kernel and first.layout is torch.strided and not (first.is_quantized or first.is_nested):
             return kernel(first, *args, **kwargs)
-        return redispatch(keyset.remove(own_key), first, *args, **kwargs)
+        return redispatch(without(keyset, own_key), first, *args, **kwargs)
 
     torch_private.register_kernel(undo, name, ALL_DEVICES, by_device, with_keyset=True)

@@ -22,6 +22,7 @@ def register(family: Family, row: Operator, device: str, settings: Settings, und
     stock = torch_private.shared_autograd_kernel(torch_private.find_operator(row.name))
     call, key = Call(settings.route, unplannable(stock)), f"Autograd{device.upper()}"
     own_key, our_lower_key = map(torch_private.dispatch_key, (key, ALL_DEVICES))
+    without, next_key = torch_private.key_remover(), torch_private.next_key_finder()
 
     def serve(*inputs: Any) -> Any:
         return family.function(row)(call, *inputs)
@@ -32,7 +33,7 @@ def register(family: Family, row: Operator, device: str, settings: Settings, und
         if torch.are_deterministic_algorithms_enabled():
             recording = grad.requires_grad and torch.is_grad_enabled()
             # If no tracer or mode lies between here and our lower kernel, the detour gains nothing.
-            if recording or keyset.remove(own_key).highestPriorityTypeId() == our_lower_key:
+            if recording or next_key(without(keyset, own_key)) == our_lower_key:
                 served[row.name] += 1
                 return (serve if torch.is_grad_enabled() else by_plan)(grad, *args)
         return stock(grad, *args)

@@ -12,6 +12,7 @@ import torch
 import xpu_compile_enable as xce
 
 from ..._core.settings import SWITCH
+from ..._engine import ledger
 from .. import installation, status
 from . import checks, routes, table, timings
 from .device import SIMULATED, open_device
@@ -31,7 +32,11 @@ def report(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
     real_gpu = device.type != "cpu" and description != SIMULATED
     with warnings.catch_warnings(record=True) as caught:  # they would break up the table
         warnings.simplefilter("always")
-        rows = [table.row(check, device, show) for check in checks.CHECKS]
+        rows, lost = [], {}
+        for check in checks.CHECKS:
+            rows.append(table.row(check, device, show))
+            # After each row, since the next row's enable() forgets what a compilation found.
+            lost.update(_lost_patches())
         times = list(timings.measure(device)) if real_gpu else []
         table.enable(device)
     messages = list(dict.fromkeys(str(warning.message) for warning in caught))
@@ -40,7 +45,9 @@ def report(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
     unbuilt = _warning_of_unbuilt_kernels(rows, device, real_gpu)
     notes += [*_reasons_for_routes(rows), *_timing_lines(times), *unbuilt]
     notes += [message for message in messages if message.startswith("xpu-compile-enable")]
-    broken = [patch for patch in found["patches"] if patch["state"] in status.BROKEN]
+    lost.update(_lost_patches())
+    found["patches"] = [lost.get(patch["name"], patch) for patch in found["patches"]]
+    broken = [p for p in found["patches"] if p["state"] in status.BROKEN or p["name"] in lost]
     notes += [f"The patch {p['name']} is {p['state']}: {p['reason']}" for p in broken]
     verdicts = collections.Counter(map(_verdict, rows))
     failures = verdicts["failed"] + len(broken)
@@ -56,6 +63,10 @@ def report(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
         "timings": times,
         "warnings": [*unbuilt, *messages],
     }
+
+
+def _lost_patches() -> dict[str, Row]:
+    return {patch.name: patch._asdict() for patch in ledger.lost_patches()}
 
 
 def _route_findings(row: Row) -> list[dict[str, str]]:

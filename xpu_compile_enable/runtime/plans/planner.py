@@ -11,7 +11,6 @@ from typing import Any, Callable, TypeVar
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from ..._core import torch_private
 from .source import Layout, Step, Variable, View, as_function
@@ -67,7 +66,7 @@ def unplannable(function: Callable[..., Result]) -> Callable[..., Result]:
 class Planner:
     def __init__(self, inputs: Sequence[Any]) -> None:
         self._inputs, self._device = inputs, inputs[0].device
-        self._views = WeakIdKeyDictionary()  # by tensor; weak, so that scratch is freed as usual
+        self._views = torch_private.weak_table_by_tensor()  # weak, so scratch is freed as usual
         self._steps: list[Step] = []
         self.failed = False
         self.computes = False  # an operator of torch's makes new values

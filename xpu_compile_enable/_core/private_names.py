@@ -1,0 +1,179 @@
+"""The one list of torch's private names that the patches use, and the way to look them up.
+
+`torch_private.py` and `compiled/private.py` turn these names into functions. `recording/` and
+`simulator/` are no patches, and keep their own names. Operators are probed by the catalog's names.
+"""
+
+from __future__ import annotations
+
+import importlib
+import inspect
+import operator
+import sys
+from importlib.machinery import PathFinder
+from typing import Any
+
+from .patch import Unsupported
+
+CATALOG = "the catalog's patches"
+_COMPILED, _SCANS, _TUNING = "compiled_operators", "compiled_scans", "compiled_tuning"
+_TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
+
+# Each name is "module:attribute", with the patches that may be lost if torch drops the name.
+ESSENTIAL: dict[str, tuple[str, ...]] = {
+    "torch._C:_dispatch_has_kernel_for_dispatch_key": (CATALOG, "autocast", "sparse_embedding"),
+    "torch._C:_ExcludeDispatchKeyGuard": (CATALOG, "autocast"),
+    "torch._C:DisableTorchFunction": (CATALOG, _COMPILED),
+    "torch._C:DispatchKey": (CATALOG, _COMPILED, "autocast"),
+    "torch._C:DispatchKeySet": (CATALOG, "autocast"),
+    "torch._C:DispatchKeySet.remove": (CATALOG,),
+    "torch._C:_are_functorch_transforms_active": ("roi_align",),
+    "torch._ops:OpOverload._schema": (CATALOG, _COMPILED),
+    "torch._ops:OpOverload.redispatch": (CATALOG,),
+    "torch._ops:OpOverload._op_dk": ("roi_align", _COMPILED),
+    "torch._ops:OpOverload.decompose": ("sparse_embedding",),
+    "torch._ops:OpOverload.py_kernels": (_COMPILED,),
+    "torch._ops:OpOverload._dispatch_cache": (_COMPILED,),
+    "torch:ops.aten._ctc_loss": ("ctc_loss",),
+    "torch.library:_impls": ("autocast", "sparse_embedding"),
+    "torch.library:Library._op_impls": ("autocast", "sparse_embedding"),
+    # With CUDA selected, the patches for torchvision's operators need this name too.
+    "torch._prims_common:alert_not_deterministic": (_COMPILED,),
+    "torch.utils._content_store:hash_storage": ("hash_storage",),
+    "torch._dynamo.utils:is_compile_supported": ("is_compile_supported",),
+    "torch._dynamo.utils:has_triton": ("is_compile_supported",),
+    "torch._dynamo.backends.common:aot_module_simplified": (_COMPILED,),
+    "torch._dynamo.backends.common:aot_module_simplified.decompositions": (_COMPILED,),
+    "torch._decomp.decompositions:upsample_compute_output_size": (_COMPILED,),
+    "torch.fx.experimental.symbolic_shapes:statically_known_true": (_COMPILED,),
+    "torch._inductor.lowering:lowerings": (_COMPILED,),
+    "torch._inductor.lowering:fallbacks": (_COMPILED,),
+    "torch._inductor.codecache:FxGraphHashDetails.__init__": (_COMPILED, _SCANS),
+    "torch._inductor.ir:Scan.create": (_SCANS,),
+    "torch._inductor.ir:Scan.num_splits": (_SCANS,),
+    "torch._inductor.ir:Scan.num_splits.device": (_SCANS,),
+    "torch._inductor.ir:Scan.num_splits.dtype": (_SCANS,),
+    "torch._inductor.virtualized:V": (_SCANS,),
+    "torch._inductor.graph:GraphLowering.current_node": (_SCANS,),
+    "torch._inductor:config": (_TUNING,),
+    "torch._inductor.compile_fx:compile_fx": (_TUNING,),
+    "torch._inductor.compile_fx:compile_fx.config_patches": (_TUNING,),
+    f"{_TUNER}.autotune_to_one_config": (_TUNING,),
+    f"{_TUNER}.custom_kernel": (_TUNING,),
+    f"{_TUNER}.device_props": (_TUNING,),
+    f"{_TUNER}.inductor_meta": (_TUNING,),
+    f"{_TUNER}.launchers": (_TUNING,),
+}
+
+# Without one of these names, the plugin takes a slower way and loses no patch.
+OPTIONAL = (
+    "torch._C:_set_deterministic_algorithms",
+    "torch._C:_dispatch_has_kernel",
+    "torch._C:DispatchKeySet.highestPriorityTypeId",
+    "torch.library:Library._destroy",
+    "torch:_assert_async",
+    "torch._prims_common:suggest_memory_format",
+    # For keeping Dynamo out of our kernels.
+    "torch._C:_dynamo.eval_frame.set_eval_frame",
+    "torch._C:_dynamo.eval_frame.skip_code",
+    "torch._C:_dynamo.eval_frame.set_code_exec_strategy",
+    "torch._C:_dynamo.eval_frame._FrameExecStrategy",
+    "torch._C:_dynamo.eval_frame._FrameAction",
+    # For allocating without a fill.
+    "torch._C:_dynamo.guards._empty_strided_cpu",
+    "torch._C:_dynamo.guards._empty_strided_cuda",
+    "torch._C:_dynamo.guards._empty_strided_xpu",
+    # For plans.
+    "torch._C:_AutoDispatchBelowAutograd",
+    "torch._C:_push_on_torch_dispatch_stack",
+    "torch._C:_pop_torch_dispatch_stack",
+    "torch._C:_len_torch_dispatch_stack",
+    "torch.utils.weak:WeakIdKeyDictionary",
+    # For avoiding torch's slow deterministic decompositions.
+    "torch._decomp.decompositions:_upsample_linear_vec",
+    "torch._decomp.decompositions:upsample_bicubic2d_vec",
+    "torch._decomp.decompositions:_replication_pad",
+    "torch._decomp.decompositions:max_pool3d_with_indices",
+    "torch._C:_nn.upsample_bilinear2d",
+    "torch._C:_nn.upsample_trilinear3d",
+    "torch._C:_nn.upsample_bicubic2d",
+    "torch._C:_nn.pad",
+    "torch._C:_nn.max_pool3d_with_indices",
+    # For better compiled graphs.
+    "torch._decomp:decomposition_table",
+    "torch._decomp.decompositions:_max_unpoolnd",
+    "torch._dynamo.trace_rules:is_callable_allowed",
+)
+
+
+def find(name: str, instance: object = None) -> Any:
+    """The object that a listed name stands for. Raises Unsupported if this torch lacks the name.
+
+    With an `instance`, the name's last part is looked up on that object.
+    """
+    module, _, path = _listed(name).partition(":")
+    try:
+        if instance is not None:
+            return getattr(instance, path.rpartition(".")[2])
+        return operator.attrgetter(path)(_module(module))
+    except (ImportError, AttributeError):
+        raise _missing(name) from None
+
+
+def optional(name: str, instance: object = None) -> Any:
+    """As `find`, but a missing name gives None."""
+    try:
+        return find(name, instance)
+    except Unsupported:
+        return None
+
+
+def place(name: str) -> tuple[Any, str]:
+    """The owner and the attribute of a function, which are the first arguments of `Undo.wrap`."""
+    find(name)
+    return _owner(name)
+
+
+def require_in_code(name: str) -> None:
+    """Probe a function's parameter, or an attribute that a class's `__init__` sets.
+
+    Neither can be looked up before a call, and then it would be too late to step aside.
+    """
+    try:
+        owner, word = _owner(_listed(name))
+        code = inspect.unwrap(vars(owner).get("__init__", owner)).__code__
+    except (ImportError, AttributeError):
+        raise _missing(name) from None
+    if word not in code.co_names + code.co_varnames and not code.co_flags & inspect.CO_VARKEYWORDS:
+        raise _missing(name)
+
+
+def require_module(name: str) -> None:
+    """Probe one of torch's modules without importing it, which could take seconds."""
+    parts, folders = name.split("."), sys.modules["torch"].__path__
+    for depth in range(2, len(parts) + 1):
+        spec = PathFinder.find_spec(".".join(parts[:depth]), folders)
+        if spec is None:
+            raise _missing(name)
+        folders = spec.submodule_search_locations or []
+
+
+def _listed(name: str) -> str:
+    if name not in ESSENTIAL and name not in OPTIONAL:
+        raise LookupError(f"add {name} to the list in {__name__}")
+    return name
+
+
+def _module(name: str) -> Any:
+    return sys.modules.get(name) or importlib.import_module(name)
+
+
+def _owner(name: str) -> tuple[Any, str]:
+    module, _, path = name.partition(":")
+    parents, _, attribute = path.rpartition(".")
+    owner = operator.attrgetter(parents)(_module(module)) if parents else _module(module)
+    return owner, attribute
+
+
+def _missing(name: str) -> Unsupported:
+    return Unsupported(f"this torch has no {name.replace(':', '.')}")
