@@ -1,5 +1,6 @@
 """What a planner makes of a function of tensors, and when it must make nothing."""
 
+import collections
 import weakref
 
 import pytest
@@ -33,6 +34,20 @@ def test_a_plan_repeats_the_steps_without_the_python():
     assert actual[3] is total
     expected = function(noise(4, 6, seed=1), 3, noise(seed=2))
     torch.testing.assert_close(actual, expected, rtol=0, atol=0)
+
+
+def test_a_plan_keeps_the_type_of_each_tuple_and_list():
+    Pair, seen = collections.namedtuple("Pair", "first second"), []
+
+    def function(values):
+        step(seen.append, (Pair("a", 1), [2, 3], values.shape))
+        return Pair(values.max(0), [(values + 1, None)])
+
+    result = plan_of(function, noise(3))(values := noise(3, seed=1))
+    assert [type(part) for part in seen[1]] == [Pair, list, torch.Size]
+    assert seen[1] == seen[0]
+    assert torch.equal(result.first.indices, values.argmax())
+    torch.testing.assert_close(result.second, [(values + 1, None)], rtol=0, atol=0)
 
 
 def test_a_plan_holds_no_tensor_and_frees_each_after_its_last_use():

@@ -160,7 +160,7 @@ def test_plans_for_ever_new_sizes_do_not_pile_up(gpu, monkeypatch):
 
 @serves("upsample_bilinear2d_backward")
 def test_a_torch_that_cannot_be_watched_serves_the_call_without_a_plan(gpu, monkeypatch):
-    monkeypatch.delattr(torch._C, "_push_on_torch_dispatch_stack")
+    monkeypatch.delattr(torch._C, "_AutoDispatchBelowAutograd")
     monkeypatch.setattr(plans, "_can_watch", plans._can_watch.__wrapped__)
     grad = torch.ones(1, 1, 4, 4, device=gpu.device)
     with gpu.running():

@@ -25,7 +25,7 @@ def put(call: Call, input: Tensor, index: Tensor, source: Tensor, accumulate: bo
     if index.numel() and (not size or (index.is_cpu and ((index < -size) | (index >= size)).any())):
         raise IndexError(index_error)
     refuse_overlap(input, index, source)
-    result = scatter_arguments.writable_start(input, True, index, source)
+    result = scatter_arguments.writable_start(input, call.may_write_input)
     if source.dim() > 1 and not accumulate:
         index = index.reshape(source.shape)
         order = _cpu_loop_order(source, index)

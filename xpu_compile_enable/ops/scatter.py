@@ -31,9 +31,9 @@ def _write(
         return NotImplemented
     if scatter_arguments.reached(input, dim, index) is not input:
         return NotImplemented
-    if call.in_place:
+    if call.shares_memory:
         refuse_overlap(input, index, source)
-    result = scatter_arguments.writable_start(input, call.in_place, index, source)
+    result = scatter_arguments.writable_start(input, call.may_write_input)
     arguments = scatter_arguments.as_lines(result, dim, index, source)
     return (
         result
@@ -53,7 +53,7 @@ def index_add(
         alpha, complex
     ):
         return NotImplemented
-    if call.in_place:
+    if call.shares_memory:
         refuse_overlap(input, index, source)
     terms = source if alpha == 1 else source * alpha
     return scatter_add(call, input, dim, scatter_arguments.expanded(index, dim, source), terms)

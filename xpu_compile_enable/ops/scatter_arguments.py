@@ -6,7 +6,6 @@ import torch
 from torch import Tensor
 
 from ..runtime.memory import unfilled_anywhere
-from ..runtime.tensors import overlaps
 
 OUT_OF_RANGE = "scatter: an index is out of bounds"
 
@@ -44,12 +43,9 @@ def expanded(index: Tensor, dim: int, source: Tensor) -> Tensor:
     return index.view(shape).expand_as(source)
 
 
-def writable_start(input: Tensor, in_place: bool, *others: Tensor) -> Tensor:
-    """A contiguous tensor with the input's values, for the primitive to write to.
-
-    In an in-place call it is the input itself, unless one of `others` may share its memory.
-    """
-    if in_place and input.is_contiguous() and not overlaps(input, others):
+def writable_start(input: Tensor, may_write_input: bool) -> Tensor:
+    """A contiguous tensor with the input's values, for the primitive to write to."""
+    if may_write_input and input.is_contiguous():
         return input
     return unfilled_anywhere(input.shape, input.dtype, input.device).copy_(input)
 

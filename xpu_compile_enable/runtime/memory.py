@@ -14,25 +14,32 @@ from torch import Tensor
 from .._core import torch_private
 from .._core.patch import Unsupported
 from .plans import allocate
+from .tensors import is_current
 
 
 def unfilled(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """torch.empty on the current device, without the NaN fill that determinism turns on."""
-    shape = tuple(shape)
-    return allocate(_allocator(device), shape, _strides(shape), dtype)
+    return allocate(_allocator(device), *_contiguous_layout(shape), dtype)
 
 
 def unfilled_anywhere(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """The same, on a device that need not be the current one."""
-    if device.type == "cpu" or getattr(torch, device.type).current_device() == device.index:
+    """As `unfilled`, on a device that need not be the current one."""
+    if is_current(device):
         return unfilled(shape, dtype, device)
+    return allocate(
+        functools.partial(_on_a_bare_storage, device), *_contiguous_layout(shape), dtype
+    )
+
+
+def _contiguous_layout(shape: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:
     shape = tuple(shape)
-    return allocate(functools.partial(_on_a_bare_storage, device), shape, _strides(shape), dtype)
+    return shape, _strides(shape[1:]) if shape else ()
 
 
 @functools.lru_cache(maxsize=256)
-def _strides(shape: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple([math.prod(shape[dim + 1 :]) for dim in range(len(shape))])
+def _strides(inner_sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """The first size affects no stride. Leaving it out lets each new box count hit the cache."""
+    return tuple([math.prod(inner_sizes[dim:]) for dim in range(len(inner_sizes) + 1)])
 
 
 @functools.cache

@@ -20,6 +20,7 @@ from . import choices, self_check
 from .choices import Choice
 from .errors import CannotBuild, building
 from .plans import give_up, step
+from .tensors import is_current
 
 Function = Callable[..., Any]
 
@@ -81,12 +82,11 @@ class Primitive:
         return choices.settled.get(key) or self._settle(key)
 
     def _launch(self, *args: Any) -> Any:
-        first = args[0]
-        index, backend = first.get_device(), torch.cuda if first.is_cuda else torch.xpu
-        if first.is_cpu or backend.current_device() == index:
+        if is_current(device := args[0].device):
             return self.triton(*args)
         give_up()
-        with backend.device(index):  # Triton launches on the current device, wherever tensors are
+        # Triton launches on the current device, wherever the tensors are.
+        with getattr(torch, device.type).device(device.index):
             return self.triton(*args)
 
     def _forced(self, first: Tensor, *args: Any) -> Any:

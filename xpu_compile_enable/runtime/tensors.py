@@ -24,6 +24,11 @@ def working_dtype(tensor: Tensor) -> torch.dtype:
     return torch.float64 if tensor.dtype == torch.float64 else torch.float32
 
 
+def is_current(device: torch.device) -> bool:
+    """Whether kernels launch on this device, and Inductor's allocator allocates on it."""
+    return device.type == "cpu" or getattr(torch, device.type).current_device() == device.index
+
+
 def check_pixel_count(pixels: int) -> None:
     if pixels > MAX_PIXELS:
         raise RuntimeError(f"one channel may have {MAX_PIXELS} pixels, not {pixels}")

@@ -27,7 +27,7 @@ def register(family: Family, row: Operator, device: str, settings: Settings, und
     def serve(*inputs: Any) -> Any:
         return family.function(row)(call, *inputs)
 
-    by_plan = planned(serve, f"{row.name} {key} {call.route}", device, contextlib.nullcontext)
+    by_plan = planned(serve, f"{row.name} {key}", device, call.route, contextlib.nullcontext)
 
     def kernel(keyset: Any, grad: Tensor, *args: Any) -> Any:
         if torch.are_deterministic_algorithms_enabled():

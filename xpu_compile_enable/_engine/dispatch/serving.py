@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from typing import Any
 
 import torch
@@ -25,42 +26,44 @@ def kernel_for(
     family: Family, row: Operator, form: Form, device: str, call: Call, stock: Function
 ) -> Function:
     no_torch_function = torch_private.torch_function_guard()
-    # torchvision's operators come with the tracking of views still on.
+    # A stock kernel runs without autocast, and its temporary views are not tracked.
     as_a_kernel = torch_private.excluding_dispatch_keys(
         f"Autocast{device.upper()}", "ADInplaceOrView"
     )
-    on_the_cpu, hand_on = row.runs_on_the_cpu(device), unplannable(stock)
+    on_the_cpu, leave_to_stock = row.runs_on_the_cpu(device), unplannable(stock)
 
     def finish(results: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         step(_count, row.name)
         return form.deliver(results, args, kwargs) if form.writes else results
 
-    def serve(*args: Any, **kwargs: Any) -> Any:
+    def serve(call: Call, *args: Any, **kwargs: Any) -> Any:
         if on_the_cpu:
             return finish(_on_the_cpu(form, args, kwargs), args, kwargs)
         inputs = form.inputs(args, kwargs)
         if row.only_if and not row.only_if(dict(zip(form.names, inputs))):
-            return hand_on(*args, **kwargs)
+            return leave_to_stock(*args, **kwargs)
         _require_one_device(row, form, inputs)
         with as_a_kernel():
             results = family.function(row)(call, *inputs)
             if results is NotImplemented:
                 if row.only_for_speed or device == "cpu":
-                    return hand_on(*args, **kwargs)
+                    return leave_to_stock(*args, **kwargs)
                 results = _on_the_cpu(form, args, kwargs)
             return finish(results, args, kwargs)
 
-    name = f"{family.name} {form.name} {device} {call.route}"
-    by_plan = serve if on_the_cpu else planned(serve, name, device, as_a_kernel)
+    by_plan: Function = functools.partial(serve, call)
+    if not on_the_cpu:
+        name = f"{family.name} {form.name} {device}"
+        by_plan = planned(by_plan, name, device, call.route, as_a_kernel)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with no_torch_function():
             if not _deterministic():
                 return stock(*args, **kwargs)
             # A plan's key holds neither keywords nor overlaps.
-            if kwargs or (form.in_place and overlaps(args[0], args[1:])):
-                return serve(*args, **kwargs)
-            return by_plan(*args)
+            if form.in_place and overlaps(args[0], args[1:]):
+                return serve(call._replace(shares_memory=True), *args, **kwargs)
+            return serve(call, *args, **kwargs) if kwargs else by_plan(*args)
 
     return kernel
 

@@ -27,18 +27,21 @@ written: dict[Hashable, Function] = {}
 calls: dict[Hashable, int] = {}  # of those that have no plan yet
 
 
-def planned(function: Function, name: str, device: str, guard: Callable[[], Any]) -> Function:
-    """`function` takes a tensor on the device first. Those with one `name` must do the same.
+def planned(
+    function: Function, name: str, device: str, route: str, guard: Callable[[], Any]
+) -> Function:
+    """Wrap `function`, whose first argument is a tensor on the device, so that it gains plans.
 
-    `guard` makes the context manager that the function's operators of torch need around them.
+    Functions that share a `name` and a `route` share their plans, so they must behave alike.
+    `guard` makes the context manager that `function` puts around its tensor operations.
     """
-    if device == "cpu":
+    if device == "cpu" or route == "torch":  # no compiled kernel is launched, so no plan can come
         return function
     backend = getattr(torch, device)
 
     def run(*inputs: Any) -> Any:
         # Kernels are compiled for an alignment, and `repr` tells 0.0 from -0.0.
-        key = name, backend.current_device(), *[
+        key = name, route, backend.current_device(), *[
             (value.shape, value.stride(), value.dtype, value.get_device(), value.data_ptr() % 16)
             if isinstance(value, Tensor)
             else value if type(value) is int

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..._core import torch_private
-from .source import Layout, Step, Variable, View, as_function
+from .source import Layout, Step, Variable, View, as_function, rebuilt
 
 Result = TypeVar("Result")
 
@@ -155,7 +155,7 @@ class Planner:
             self.failed |= value not in self._views
             return self._views.get(value)
         if isinstance(value, (tuple, list)):
-            return tuple(map(self._look_up, value))
+            return rebuilt(type(value), *map(self._look_up, value))
         self.failed |= not isinstance(value, _CONSTANTS)
         return value
 

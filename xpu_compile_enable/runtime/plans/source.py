@@ -51,6 +51,11 @@ class Step(NamedTuple):
     only_views: bool = False  # it has no other effect
 
 
+def rebuilt(kind: Any, *parts: Any) -> Any:
+    """A list or a tuple of this very type, which may be a named tuple."""
+    return getattr(kind, "_make", kind)(parts)
+
+
 def as_function(inputs: int, steps: Sequence[Step], results: Any) -> Callable[..., Any]:
     """It makes no view that it can do without, and frees each tensor after its last use."""
     for view in results if isinstance(results, tuple) else [results]:
@@ -69,6 +74,12 @@ def as_function(inputs: int, steps: Sequence[Step], results: Any) -> Callable[..
     source = "\n    ".join([f"def plan({', '.join(parameters)}):", *reversed(lines)])
     exec(compile(source, "<a plan of xpu_compile_enable>", "exec"), text.constants)
     return text.constants.pop("plan")
+
+
+def _holds_a_view(value: Any) -> bool:
+    if isinstance(value, (tuple, list)):
+        return any(map(_holds_a_view, value))
+    return isinstance(value, View)
 
 
 class _Text:
@@ -94,7 +105,10 @@ class _Text:
             if own.dtype != whole.dtype:
                 text += f".view({self.of(own.dtype)})"
             return text if own[:2] == whole[:2] else f"{text}.as_strided{own[:2]}"
-        if isinstance(value, (tuple, list)) and any(isinstance(part, View) for part in value):
-            return f"({', '.join(map(self.of, value))},)"
+        if _holds_a_view(value):
+            parts = ", ".join(map(self.of, value))
+            if type(value) in (tuple, list):
+                return f"({parts},)" if type(value) is tuple else f"[{parts}]"
+            return f"{self.of(rebuilt)}({self.of(type(value))}, {parts})"
         self.constants[name := f"constant_{len(self.constants)}"] = value
         return name
