@@ -1,5 +1,6 @@
 """The catalog's samples through the real Inductor. With --device, on a GPU."""
 
+import re
 from functools import partial
 
 import pytest
@@ -22,6 +23,8 @@ from xpu_compile_enable.ops.samples import Sample, of_shape
 pytestmark = pytest.mark.slow
 
 NEAREST = Sample("nearest", partial(F.interpolate, size=(18, 25)), of_shape(2, 5, 9, 11))
+# Every kernel's metadata has the entry "atomic_add_found", which must be False.
+UNWANTED = re.compile(r"index_put|atomic_add(?!_found': False)")
 SHARES = 8  # for a GPU's tests to spread over processes
 
 
@@ -40,7 +43,7 @@ def assert_right_and_repeatable(pairs, device, channels_last):
     assert due <= served
     code = [line for source in sources for line in source.splitlines() if "#" not in line]
     assert [line for line in code if "_xpu_compile_enable.upsample_nearest2d_backward" in line]
-    assert not [line for line in code if "index_put" in line or "atomic_add(" in line]
+    assert not [line for line in code if UNWANTED.search(line)]
     assert_match_stock(samples, results)
 
 

@@ -67,8 +67,11 @@ def test_warn_only_gets_ours_and_no_warning(gpu, family, sample):
 
 @every_sample
 def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample):
-    reached = {row.name for row, *_ in stock_calls(family, sample) if not row.only_for_speed}
-    if not reached & intel.faulty_operators():
+    rows = {row for row, *_ in stock_calls(family, sample)}
+    reached = {row.name for row in rows}
+    # Such a row claims that stock repeats on its calls, whatever faults other calls have.
+    only_for_speed = bool(rows) and all(row.only_for_speed for row in rows)
+    if not (only_for_speed or reached & intel.faulty_operators()):
         pytest.skip("Intel's kernels have no fault here")
     if sample.name == "take" and torch.__version__ < (2, 6):
         pytest.skip("an accumulating put_ runs on the CPU here, and repeats")
@@ -88,14 +91,16 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
         try:
             with determinism():
                 if len({bits() for _ in range(8)}) > 1:
+                    assert not only_for_speed
                     return
         except RuntimeError as error:
+            assert not only_for_speed
             missing = isinstance(error, NotImplementedError)
             assert missing or (
                 ALERT in str(error) and any(e.strip("_") in str(error) for e in errors)
             )
             return
-    pytest.fail(f"{reached} repeat")
+    assert only_for_speed, f"{reached} repeat"
 
 
 def test_every_fault_of_the_simulator_is_covered():
