@@ -114,8 +114,8 @@ def lost_patches() -> list[Status]:
 
 
 def lost_patches_message() -> str | None:
-    """What the warning says about `lost_patches()`, or None if there are none."""
-    lost = lost_patches()
+    """Describe `lost_patches()`. None if there are none, or determinism has never been on."""
+    lost = lost_patches() if _determinism_has_been_on() else []
     return losses.describe(lost) if lost else None
 
 
@@ -133,6 +133,10 @@ def arm() -> None:
 
 def _current() -> _Choice:
     return _explicit or _automatic
+
+
+def _determinism_has_been_on() -> bool:
+    return bool(_determinism and _determinism.has_been_on)
 
 
 def _choose(explicit: _Choice | None, automatic: _Choice) -> None:
@@ -264,7 +268,7 @@ def _warn_of_problems() -> None:
 
 def _warn_of_losses() -> None:
     """One warning for all new losses. A patch that failed has had a message of its own."""
-    if _determinism and _determinism.has_been_on:
+    if _determinism_has_been_on():
         lost = [patch for patch in lost_patches() if patch.state != "failed"]
         if new := [patch for patch in lost if is_new(f"lost {patch}")]:
             warn(losses.describe(new))

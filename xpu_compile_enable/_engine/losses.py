@@ -21,8 +21,10 @@ def describe(lost: Sequence[Status]) -> str:
     for patch in lost:
         names_by_reason.setdefault(patch.reason, []).append(patch.name)
     groups = [f"{', '.join(names)} ({reason})" for reason, names in names_by_reason.items()]
-    return (
+    message = (
         f"these patches are lost: {'; '.join(groups)}. What they cover may now raise, or vary "
-        "from run to run without an error. Upgrade xpu-compile-enable, or use a torch that it "
-        "was tested with."
+        "from run to run without an error."
     )
+    if any(patch.state == "unsupported" for patch in lost):
+        message += " Upgrade xpu-compile-enable, or use a torch that it was tested with."
+    return message

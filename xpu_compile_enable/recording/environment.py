@@ -60,6 +60,12 @@ def describe() -> dict[str, str]:
     return found
 
 
+def notes() -> list[str]:
+    """What a report must add to any verdict: two runs can agree by luck without a patch."""
+    lost = ledger.lost_patches_message()
+    return [f"In xpu-compile-enable, {lost}"] if lost else []
+
+
 def packages() -> dict[str, str]:
     """The version of each package that has been imported, by the name that it is imported as."""
     names = [name for name in [*sys.modules] if "." not in name and name[:1] != "_"]

@@ -95,6 +95,7 @@ class Journal(Observer):
     def _summary(self) -> Summary:
         circumstances = {**environment.describe(), "computed on": ", ".join(sorted(self._devices))}
         notes = [*hooks.notes] if self.sees_operators else []
+        notes += environment.notes()
         return Summary(
             self.count, self.steps, False, circumstances, [], notes, environment.packages()
         )
