@@ -11,6 +11,7 @@ import torch
 
 import xpu_compile_enable as xce
 
+from ..._core import private_names
 from . import routes
 from .checks import Check
 from .judging import Finding, judge
@@ -74,9 +75,8 @@ def enable(device: torch.device) -> None:
 
 
 def _stock_would_compile(device: torch.device) -> bool:
-    from torch._dynamo.utils import is_compile_supported
-
-    return device.type != "cpu" and is_compile_supported(device.type)
+    is_supported = private_names.optional("torch._dynamo.utils:is_compile_supported")
+    return bool(device.type != "cpu" and is_supported and is_supported(device.type))
 
 
 def _remark(stock: Finding, plugin: Finding, by_route: dict[str, dict[str, Finding]]) -> str:
