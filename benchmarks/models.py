@@ -31,8 +31,8 @@ _adamw = partial(torch.optim.AdamW, lr=1e-4)
 class Task(NamedTuple):
     model: nn.Module
     batch: tuple[Any, Any]  # images and targets
-    loss: Callable[[nn.Module, Any, Any], Tensor]  # of the model, the images and the targets
-    optimizer: Callable[..., torch.optim.Optimizer]  # of the parameters
+    loss: Callable[[nn.Module, Any, Any], Tensor]  # takes the model, images and targets
+    optimizer: Callable[..., torch.optim.Optimizer]  # takes the parameters
 
 
 def build(name: str, *, small: bool, device: torch.device | str = "cpu") -> Task:
@@ -51,7 +51,7 @@ def _random_boxes(count: int) -> Tensor:
 
 
 def _thin_stages(count: int) -> list[nn.Module]:
-    """Each halves the size of the map."""
+    """Layers that each halve the size of the map."""
     return [ops.Conv2dNormActivation(THIN if i else 3, THIN, stride=2) for i in range(count)]
 
 

@@ -24,7 +24,7 @@ def _l1(model: nn.Module, images: Tensor, wanted: Tensor) -> Tensor:
 def s3d(small: bool) -> Parts:
     model = video.s3d(num_classes=10)
     if small:
-        model.avgpool = nn.AvgPool3d((2, 1, 1), stride=1)  # its own needs 224 pixels
+        model.avgpool = nn.AvgPool3d((2, 1, 1), stride=1)  # the stock pool needs 224 pixels
     shape = (2, 3, 16, 32, 32) if small else (8, 3, 32, 224, 224)
     return model, (torch.randn(shape), torch.randint(10, shape[:1])), _cross_entropy
 

@@ -27,7 +27,7 @@ Record = dict[str, Any]
 
 
 def weights_hash(model: torch.nn.Module) -> str:
-    """Of the parameters alone: batch norm's statistics change even if nothing is learned."""
+    """Hashes only the parameters: batch norm's statistics change even if nothing is learned."""
     digest = hashlib.sha256()
     for parameter in model.parameters():
         digest.update(parameter.detach().cpu().contiguous().numpy())

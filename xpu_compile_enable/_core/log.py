@@ -16,7 +16,7 @@ def warn_once(message: str, *, topic: str | None = None) -> None:
 
 
 def is_new(topic: str) -> bool:
-    """True the first time that it is asked about a topic."""
+    """True only at the first call with this topic."""
     new = topic not in _given
     _given.add(topic)
     return new

@@ -22,7 +22,7 @@ class Status(NamedTuple):
 
 
 class StepAside(Exception):
-    """A probe's verdict that its patch stays out. The message is the reason."""
+    """Raised by a probe whose patch must not be applied. The message is the reason."""
 
     state: State
 
@@ -51,10 +51,10 @@ class Patch(NamedTuple):
     # The first torch whose every build has the fix. Nightlies of the release that brought a fix
     # may lack it, so this is one release later, and the probe decides in between.
     before: Minor | None = None
-    # What waits until determinism is first turned on. It runs again whenever a device may have
-    # appeared, and then adds only what is new.
+    # Makes the changes that wait until determinism is first turned on. This is called "arming".
+    # It runs again whenever a device may have appeared, and must then add only what is new.
     arm: Callable[[Settings, Undo], None] | None = None
-    # Picks, from the selected devices, those that would miss the patch if it were lost.
+    # Given the selected devices, returns the ones that need this patch. By default, all of them.
     serves: Callable[[frozenset[str]], Iterable[str]] = frozenset
 
     def require_version(self, torch_version: str) -> None:

@@ -1,7 +1,8 @@
 """The one list of torch's private names that the patches use, and the way to look them up.
 
-`torch_private.py` and `compiled/private.py` turn these names into functions. `recording/` and
-`simulator/` are no patches, and keep their own names. Operators are probed by the catalog's names.
+`torch_private.py` and `compiled/private.py` turn these names into functions. The operators that we
+serve are named in the catalog instead. The tools that watch or simulate a program (`recording/`,
+`audit/` and `simulator/`) patch nothing for the user, and their private names are not listed here.
 """
 
 from __future__ import annotations
@@ -65,7 +66,7 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     f"{_TUNER}.launchers": (_TUNING,),
 }
 
-# Without one of these names, the plugin takes a slower way and loses no patch.
+# If torch drops one of these names, the plugin takes a slower way and loses no patch.
 OPTIONAL = (
     "torch._C:_set_deterministic_algorithms",
     "torch._C:_dispatch_has_kernel",
@@ -137,7 +138,7 @@ def place(name: str) -> tuple[Any, str]:
 def require_in_code(name: str) -> None:
     """Probe a function's parameter, or an attribute that a class's `__init__` sets.
 
-    Neither can be looked up before a call, and then it would be too late to step aside.
+    Neither exists before a call, when it is too late to step aside. So this reads the bytecode.
     """
     try:
         owner, word = _owner(_listed(name))

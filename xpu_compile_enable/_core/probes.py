@@ -1,4 +1,4 @@
-"""Reading a function's code, where running it would start a device."""
+"""Probes a function by reading its bytecode, since calling the function could start a device."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Arguments and environment variables, read as people type them."""
+"""Reads the settings from arguments and environment variables, whatever their case or spacing."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
 """What the patches do with torch's private names, which `private_names` lists.
 
-A function here raises Unsupported if it needs a name that this torch lacks. Patches call such a
-function while they are put in, and so no operator's call is the first to miss the name.
+A function here raises Unsupported if it needs a name that this torch lacks. Patches call these
+functions while they are applied, so a missing name never surfaces in the middle of an operator.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from .versions import torch_minor
 
 
 def find_operator(qualified_name: str) -> Any:
-    """The overload "namespace::name.overload". Without the last part, it is the default one."""
+    """The operator "namespace::name.overload". Without ".overload", its default overload."""
     namespace, _, name = qualified_name.partition("::")
     name, _, overload = name.partition(".")
     try:
@@ -44,7 +44,7 @@ def schema_of(qualified_name: str) -> Any:
 
 
 def schemas(name_without_overload: str) -> list[Any]:
-    """The schema of each overload of "namespace::name". It is empty if there is no such name."""
+    """The schema of each overload of "namespace::name", or [] if there is no such operator."""
     namespace, _, name = name_without_overload.partition("::")
     packet = getattr(getattr(torch.ops, namespace), name, None)
     overloads = packet.overloads() if packet else []
@@ -101,7 +101,8 @@ def register_kernel(
 ) -> None:
     """Put a Python kernel on a dispatch key until `undo` closes. Dynamo never traces the kernel.
 
-    A later registration from Python on that key raises. If ours is `overridable`, it wins instead.
+    torch refuses a second Python kernel on the same key. If ours is `overridable`, a second kernel
+    is accepted, and takes the place of ours.
     """
     namespace, name = qualified_name.split("::")
     library = torch.library.Library(namespace, "IMPL")
@@ -117,7 +118,7 @@ def register_kernel(
 
 @contextlib.contextmanager
 def _without_the_warning_of_an_override() -> Iterator[None]:
-    """Not `warnings.catch_warnings`, which would swap the filters under other threads."""
+    """This avoids `warnings.catch_warnings`, which would also swap other threads' filters."""
     message = "(?s).*Overriding a previously registered kernel"
     warnings.filterwarnings("ignore", message)
     try:
@@ -129,7 +130,7 @@ def _without_the_warning_of_an_override() -> Iterator[None]:
 
 
 def key_is_free(qualified_name: str, key: str) -> bool:
-    """Whether an overridable kernel can be registered there: no Python kernel holds the key."""
+    """Whether we can register an overridable kernel: no other Python kernel holds this key."""
     taken = optional("torch.library:_impls")
     claims = optional("torch.library:Library._op_impls", torch.library.Library("aten", "IMPL"))
     if taken is None or claims is None:
@@ -177,7 +178,7 @@ def _stop_tracing(code: Any) -> bool:
 def determinism_switches() -> list[tuple[object, str]]:
     """The owners and names of the functions through which determinism is turned on."""
     try:
-        return [place("torch._C:_set_deterministic_algorithms")]  # the public ones end in this
+        return [place("torch._C:_set_deterministic_algorithms")]  # both public functions call it
     except Unsupported:
         return [(torch, "use_deterministic_algorithms"), (torch, "set_deterministic_debug_mode")]
 
@@ -216,7 +217,7 @@ def weak_table_by_tensor() -> Any:
 
 
 def shared_autograd_kernel(overload: Any) -> Function:
-    """The stock autograd kernel for all devices, even where ours covers it on one device's key."""
+    """The stock kernel on the key "Autograd", even if ours hides it on a key like "AutogradXPU"."""
     call, key = find("torch._ops:OpOverload._op_dk", overload), dispatch_key("Autograd")
     no_torch_function = torch_function_guard()
 

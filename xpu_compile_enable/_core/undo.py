@@ -1,4 +1,4 @@
-"""The changes that one patch has made, and the way back."""
+"""Records the changes that one patch makes, so that they can be undone."""
 
 from __future__ import annotations
 
@@ -13,14 +13,14 @@ Function = Callable[..., Any]
 
 
 class Undo(ExitStack):
-    """Closing it serves `disable()` and the rollback of a half-applied patch alike."""
+    """One patch's changes. `close()` undoes them, for `disable()` or after a failed `apply`."""
 
     def __init__(self) -> None:
         super().__init__()
         self._wrappers: list[tuple[object, str, Function]] = []
-        self.notes: list[Callable[[], str]] = []  # what the patch has to add to its status
-        self.armed: set[object] = set()  # what its `arm` has put in so far
-        # The patch calls this with the cause if it finds, after it went in, that it cannot work.
+        self.notes: list[Callable[[], str]] = []  # each gives a remark for the patch's status
+        self.armed: set[object] = set()  # what the patch's `arm` has registered so far
+        # A patch that is already applied calls this, with the cause, on finding it cannot work.
         self.withdraw: Callable[[Exception], None] = lambda cause: self.close()
 
     def wrap(
@@ -40,7 +40,7 @@ class Undo(ExitStack):
         live = True
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            # Someone may still hold this after the undo, so it must then do nothing of its own.
+            # Other code may still hold this function after the undo. It then only passes calls on.
             return wrapper(original, *args, **kwargs) if live else original(*args, **kwargs)
 
         ours = functools.wraps(original)(decorate(call) if decorate else call)
@@ -51,7 +51,7 @@ class Undo(ExitStack):
             if getattr(owner, name, None) is old:
                 setattr(owner, name, new)
             for module in list(sys.modules.values()) if copies else ():
-                # Not getattr: it would wake lazy modules.
+                # `getattr` would make a lazy module load, so this reads the module's dictionary.
                 if type(module) is ModuleType and vars(module).get(name) is old:
                     setattr(module, name, new)
 
@@ -65,7 +65,7 @@ class Undo(ExitStack):
         self._wrappers.append((owner, name, ours))
 
     def displaced(self) -> list[str]:
-        """The names that no longer lead to our wrapper."""
+        """The wrapped names that other code has since replaced, so that our wrapper is not run."""
         return [
             f"{getattr(owner, '__name__', owner)}.{name}"
             for owner, name, ours in self._wrappers

@@ -1,4 +1,4 @@
-"""The one place where versions are read, and ranges of them."""
+"""Parses version strings, and defines ranges of versions."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ NEWEST_TESTED: Minor = (2, 16)
 
 @functools.cache
 def minor_of(version: str) -> Minor:
-    """(2, 5) for "2.5.1+xpu" and for "2.5.0a0+git1234", which a specifier would put before 2.5."""
-    from packaging.version import Version  # only here, so that `status` starts in any state
+    """(2, 5) for "2.5.1+xpu", and also for a pre-release such as "2.5.0a0+git1234"."""
+    from packaging.version import Version  # imported late, so that `status` runs without it
 
     try:
         parsed = Version(version.partition("+")[0])  # vendors put anything after the plus
@@ -32,7 +32,7 @@ def dotted(minor: Minor) -> str:
 
 
 class Span:
-    """The versions from `since` up to, and without, `before`."""
+    """The versions from `since` up to `before`, which is not included."""
 
     def __init__(self, since: Minor = OLDEST_SUPPORTED, before: Minor | None = None) -> None:
         self.since, self.before = since, before

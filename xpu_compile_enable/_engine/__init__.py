@@ -1,1 +1,1 @@
-"""Puts the patches in and takes them out. `ledger` is the way in."""
+"""Applies the patches and undoes them. Other folders call only `ledger` and `dispatch`."""

@@ -1,4 +1,4 @@
-"""Notices when determinism is turned on, so that the operators can stay out until then."""
+"""Notices when determinism is turned on, so that no kernel of ours is registered before then."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class Determinism:
 
         def switch(original: Function, *args: Any, **kwargs: Any) -> Any:
             mode = args[0] if args else kwargs.get("mode", kwargs.get("debug_mode"))
-            # The operators go in first: no other thread then finds determinism on without them.
+            # Register our kernels first, so that no thread finds determinism on without them.
             if isinstance(mode, (int, str)) and mode in _ON and not self._announced:
                 self.has_been_on = True
                 before_it_is_on()

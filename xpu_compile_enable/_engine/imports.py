@@ -12,7 +12,7 @@ from typing import Any, Callable
 
 
 class Watcher:
-    """A finder that leaves the finding to the others, and only stands in for their loader."""
+    """An import hook. It lets the other finders find a watched module, and wraps their loader."""
 
     def __init__(self, after_import: Callable[[ModuleType], None]) -> None:
         self._after_import = after_import
@@ -42,6 +42,6 @@ class _Loader:
         return getattr(vars(self).get("_loader"), name)
 
     def exec_module(self, module: Any) -> None:
-        module.__loader__ = module.__spec__.loader = self._loader  # so that nothing else sees us
+        module.__loader__ = module.__spec__.loader = self._loader  # the module keeps no trace of us
         self._loader.exec_module(module)
         self._after_import(module)

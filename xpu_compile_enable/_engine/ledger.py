@@ -1,4 +1,4 @@
-"""Applies each patch when its module is imported, and keeps the ledger that undoes it."""
+"""Applies each patch when its module is imported, and records each patch's state and changes."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from .imports import Watcher
 from .patches import PATCHES
 
 PATCH_NAMES = tuple(patch.name for patch in PATCHES)
-_BRINGS_A_DEVICE = "intel_extension_for_pytorch"
+_BRINGS_A_DEVICE = "intel_extension_for_pytorch"  # importing it adds XPU to a CPU build of torch
 
 
 class _Outcome(NamedTuple):
@@ -34,17 +34,18 @@ class _Outcome(NamedTuple):
     error: Exception | None = None
 
 
-# Settings to patch with, or else the outcome that every patch has.
+# The settings to patch with. While the plugin is off, the outcome that every patch reports instead.
 _Choice = Union[Settings, _Outcome]
 
 _lock = threading.RLock()
+# `import torch` makes the automatic choice. enable() and disable() make the explicit choice.
 _automatic: _Choice = _Outcome(
     "disabled", "torch has not loaded the plugin; use `xpu-compile-enable run` or enable()"
 )
 _explicit: _Choice | None = None  # outranks _automatic, whichever came first
 _ledger: dict[str, _Outcome] = {}  # in the order of application
 _imported: dict[str, ModuleType] = {}
-_determinism: Determinism | None = None  # there while the plugin is on and torch is imported
+_determinism: Determinism | None = None  # None while the plugin is off or torch is not imported
 
 if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
     os.register_at_fork(
@@ -125,7 +126,7 @@ def settings_in_force() -> Settings | None:
 
 
 def arm() -> None:
-    """If determinism has been on, put in what waits for it. Call it when a device appears."""
+    """If determinism has been on, run each active patch's `arm`. Call it when a device appears."""
     with _lock:
         _arm_active()
         _warn_of_problems()
@@ -150,7 +151,7 @@ def _choose(explicit: _Choice | None, automatic: _Choice) -> None:
 
 
 def _undo_all() -> None:
-    """Last in, first out. One step that raises does not stop the others."""
+    """Undo the patches in reverse order. If one of them raises, the rest are still undone."""
     global _determinism
     with contextlib.ExitStack() as stack:
         if _determinism:
@@ -163,7 +164,7 @@ def _undo_all() -> None:
 
 
 def _watch_imports() -> None:
-    """Call without the lock: another thread's import, which this waits for, may need it."""
+    """Do not hold the lock: this waits for other threads' imports, which may need the lock."""
     names = dict.fromkeys(["torch", _BRINGS_A_DEVICE, *(patch.module for patch in PATCHES)])
     _watcher.watch(*names)
     for name in names:
@@ -188,7 +189,7 @@ def _apply_pending() -> None:
         return
     for patch in PATCHES:
         if patch.name not in _ledger:
-            # Claimed first, in case that applying it imports a watched module and comes back here.
+            # Mark the patch first: applying it may import a watched module, and re-enter here.
             _ledger[patch.name] = _Outcome("pending", "being applied")
             try:
                 outcome = _try(patch, settings)
@@ -230,7 +231,7 @@ def _withdraw(name: str, undo: Undo, cause: Exception) -> None:
 
 
 def _try(patch: Patch, settings: Settings) -> _Outcome | None:
-    """Apply the patch if it is due. None means that it has to wait for an import."""
+    """Probe the patch, and apply it if it is needed. None means that it waits for an import."""
     if patch.name in settings.skip:
         return _Outcome("disabled", "skipped by name")
     if "torch" not in _imported:
@@ -267,7 +268,7 @@ def _warn_of_problems() -> None:
 
 
 def _warn_of_losses() -> None:
-    """One warning for all new losses. A patch that failed has had a message of its own."""
+    """Give one warning for all newly lost patches. A failed patch has its own message already."""
     if _determinism_has_been_on():
         lost = [patch for patch in lost_patches() if patch.state != "failed"]
         if new := [patch for patch in lost if is_new(f"lost {patch}")]:

@@ -1,4 +1,4 @@
-"""Says which patches a present device has lost, so that no user counts on them unawares."""
+"""Words the warning about lost patches: those that a present device needs and does not have."""
 
 from __future__ import annotations
 

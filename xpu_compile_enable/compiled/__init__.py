@@ -31,7 +31,7 @@ def _tuning() -> ModuleType:
 
 
 def _in(load: Callable[[], ModuleType]) -> tuple[Function, Function]:
-    """The `probe` and `apply` of a file here, which loads once the compiler has."""
+    """A module's `probe` and `apply`. The module is imported only once the compiler has been."""
     return lambda *_: load().probe(), lambda *arguments: load().apply(*arguments)
 
 

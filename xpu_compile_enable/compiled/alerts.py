@@ -1,4 +1,7 @@
-"""Some of torch's shape rules raise the stock kernel's error about determinism while tracing."""
+"""Silences the determinism errors that torch raises while it traces an operator that we serve.
+
+torch calls such an error an alert. Some shape rules and decompositions raise the stock kernel's.
+"""
 
 from __future__ import annotations
 

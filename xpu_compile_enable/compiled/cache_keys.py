@@ -1,4 +1,4 @@
-"""Keeps the graphs that a patch has shaped apart from all others, in the caches on disk."""
+"""Adds to the keys of the compiler's disk caches, so that patched and stock graphs never mix."""
 
 from __future__ import annotations
 

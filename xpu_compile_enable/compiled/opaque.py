@@ -1,4 +1,4 @@
-"""An operator under another name, so that the compiler can only call it.
+"""Gives an operator an alias that the compiler does not know, and so can only call.
 
 The call then reaches the dispatcher as it does in eager mode, and our kernel serves it.
 """
@@ -44,7 +44,7 @@ def alias_of(family: Family, row: Operator) -> Function:
 
 @cache
 def _alias(qualified_name: str, channels_last: bool) -> Any:
-    """Its results have one layout: Inductor must know their strides, and kernels differ in them."""
+    """Define the alias. Inductor must know its results' strides, so they get one fixed layout."""
     stock = torch_private.find_operator(qualified_name)
     schema = torch_private.schema_of(qualified_name)
     name = qualified_name.partition("::")[2].replace(".", "_") + "_channels_last" * channels_last
@@ -55,7 +55,7 @@ def _alias(qualified_name: str, channels_last: bool) -> Any:
         return _each(lay_out, stock(*args, **kwargs))
 
     def shapes(*args: Any, **kwargs: Any) -> Any:
-        if "input_size" in argument_names:  # torch's own rule for these takes no dynamic shape
+        if "input_size" in argument_names:  # torch's shape rule would refuse a dynamic size
             return args[0].new_empty(args[argument_names.index("input_size")])
         return _each(lambda result: lay_out(result.new_empty(result.shape)), stock(*args, **kwargs))
 

@@ -45,7 +45,7 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
 
 
 def _prepare(stock: Table, settings: Settings, undo: Undo) -> Table:
-    """The decompositions to trace with. A backend that brings none replaces no operator."""
+    """The decompositions to trace with. A backend with no `stock` table replaces no operator."""
     cache_keys.mark("operators", settings, undo)
     # Inductor's tables are probed whenever that is cheap, so that `verify` sees their loss too.
     probed = stock or private.inductor_is_loaded()

@@ -16,7 +16,7 @@ from . import private
 
 
 def keep_in_the_graph(settings: Settings, undo: Undo) -> None:
-    """Dynamo then records the call without reading it, as it does for F.interpolate."""
+    """Have Dynamo record a call of F.pad without tracing into it, as it does for F.interpolate."""
 
     def pad_too(original: Function, function: Any) -> bool:
         ours = function is F.pad and torch.are_deterministic_algorithms_enabled()

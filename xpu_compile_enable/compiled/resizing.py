@@ -1,6 +1,7 @@
 """Lets autograd see resizing, which torch.compile would otherwise decompose first.
 
-The derivative of that decomposition is an `index_put`. The forward is still decomposed afterwards.
+The derivative of the decomposition is a slow `index_put`. Once autograd has recorded the operator,
+the forward is decomposed as usual.
 """
 
 from __future__ import annotations
@@ -50,5 +51,8 @@ def show_to_autograd(name: str, devices: Collection[str], undo: Undo) -> None:
 
 
 def _kernels_ignore(scale: float | None, before: int, after: int) -> bool:
-    """Some kernels take 1.05 for 1 if the size says so. The decomposed forward never does."""
+    """Whether an eager kernel may ignore the scale, which the decomposed forward never does.
+
+    That happens if a fractional scale, such as 1.05, leaves the side unchanged or exactly doubled.
+    """
     return bool(scale and scale != int(scale) and (after == before or after == 2 * before))

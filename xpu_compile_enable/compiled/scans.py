@@ -1,4 +1,7 @@
-"""Inductor splits a long scan among blocks, which combine their totals in the order they finish."""
+"""Keeps a long scan in one block, or leaves it to the eager kernel.
+
+Inductor would split the scan among blocks, which combine their totals in the order they finish.
+"""
 
 from __future__ import annotations
 

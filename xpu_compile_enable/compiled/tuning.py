@@ -1,6 +1,6 @@
-"""Inductor times several forms of a kernel and keeps the fastest. They round differently.
+"""Stops Inductor from timing several forms of a kernel, since the forms round differently.
 
-Later torch has a deterministic mode that stops this. Here it is for the versions before.
+From torch 2.10, Inductor's own deterministic mode does this. This patch is for earlier versions.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from .._core.settings import Settings
 from .._core.undo import Function, Undo
 from . import private
 
-# Inductor's options are part of its cache keys, so these need no mark of ours.
+# The options that choose by timing. They are in Inductor's cache keys, so we add no key of our own.
 _BY_TIMING = (
     "autotune_local_cache",  # the winners of earlier runs
     "autotune_remote_cache",
@@ -47,7 +47,7 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
         devices = {value.device.type for value in inputs if isinstance(value, Tensor)}
         if torch.are_deterministic_algorithms_enabled() and devices & settings.devices:
             asked = kw.get("config_patches") or {}
-            # Inductor applies the options and calls this again, with nothing left to turn off.
+            # Inductor applies `config_patches` and calls this wrapper again. Then `off` is empty.
             if off := {name: False for name in _BY_TIMING if asked.get(name) or _is_on(name)}:
                 kw["config_patches"] = {**asked, **off}
         return original(graph, inputs, *args, **kw)
@@ -67,7 +67,7 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
 def _is_on(option: str) -> bool:
     try:
         value = operator.attrgetter(option)(private.inductor_config())
-    except AttributeError:  # it came with a later version
+    except AttributeError:  # this torch is older than the option
         return False
     return value is None or bool(value)  # None leaves it to the environment
 

@@ -22,7 +22,7 @@ def _operators_without_a_rule() -> list[str]:
 
 
 def _python_path_lacks_a_rule(roi_align: ModuleType) -> bool:
-    """The pure-Python roi_align calls no operator of torchvision's, so it casts by itself."""
+    """The pure-Python roi_align casts its inputs in `maybe_cast`, which may know only CUDA."""
     maybe_cast = getattr(roi_align, "maybe_cast", None)
     return bool(maybe_cast and mentions(maybe_cast, "is_cuda") and not mentions(maybe_cast, "xpu"))
 
@@ -56,7 +56,7 @@ def apply(roi_align: ModuleType, settings: Settings, undo: Undo) -> None:
                 result = operator(to_float32(input), *map(to_float32, args))
             if name == "torchvision::nms":
                 return result
-            # CUDA casts the indices too; the public functions drop them.
+            # As on CUDA, the indices are cast too. torchvision's public functions discard them.
             if isinstance(result, tuple):
                 return tuple(part.to(input.dtype) for part in result)
             return result.to(input.dtype)

@@ -18,13 +18,13 @@ def apply(events: ModuleType, settings: Settings, undo: Undo) -> None:
     import torch
 
     def device_is_present() -> bool:
-        """Asked only once the call would fail, since looking for a device starts its driver."""
+        """Looking for a device starts its driver, so ask only where the stock call would fail."""
         return any(getattr(torch, device).is_available() for device in settings.devices)
 
     def or_a_throwaway(original: Function) -> Any:
         if events._CURRENT_STORAGE_STACK or not device_is_present():
             return original()
-        # Not iteration 0, at which a model with a VIS_PERIOD draws pictures.
+        # At iteration 0, a model with a VIS_PERIOD would draw pictures.
         return events.EventStorage(start_iter=1)
 
     undo.wrap(events, "get_event_storage", or_a_throwaway, copies=True)

@@ -1,4 +1,4 @@
-"""Once is_compile_supported accepts XPU, hash_storage takes a branch that rejects it."""
+"""Once is_compile_supported accepts XPU, hash_storage takes a branch that raises for XPU."""
 
 from __future__ import annotations
 

@@ -23,7 +23,7 @@ def skip(module: ModuleType, settings: Settings, undo: Undo) -> None:
 
     def unless_selected(original: Function, device_type: str) -> bool:
         # torch.func can differentiate the Python version, but not torchvision's operator.
-        keep_open = not torch.compiler.is_compiling() and transforming()
-        return (device_type not in devices or keep_open) and original(device_type)
+        needs_python = not torch.compiler.is_compiling() and transforming()
+        return (device_type not in devices or needs_python) and original(device_type)
 
     undo.wrap(module, "is_compile_supported", unless_selected)

@@ -1,8 +1,9 @@
-"""route="torchvision": open the gate to torchvision's compiled pure-Python roi_align.
+"""For route="torchvision": lets XPU take torchvision's compiled pure-Python roi_align.
 
-The gate reads `(not _has_ops() or deterministic and is_cuda ...) and is_compile_supported(...)`,
-and lists XPU only from torchvision 0.22. This patch changes the two functions that it asks, not
-roi_align itself, which so stays scriptable, an FX leaf, and patched for whoever already holds it.
+The "gate" is the condition with which roi_align picks that version. It reads
+`(not _has_ops() or deterministic and is_cuda ...) and is_compile_supported(...)`, and lists XPU
+only from torchvision 0.22. This patch wraps those two functions and leaves roi_align alone. So
+roi_align stays scriptable and an FX leaf, and code that has already imported it is patched too.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
     def admit_by_device(original: Function, device_type: str) -> bool:
         return (device_type in admitted or not has_ops) and original(device_type)
 
-    # The first is not told the device, so it lets all through, and the second chooses.
+    # `_has_ops` is not told the device. It lets all through, and `is_compile_supported` chooses.
     undo.wrap(module, "is_compile_supported", admit_by_device)
     undo.wrap(module, "_has_ops", open_under_determinism)
 

@@ -1,7 +1,7 @@
 """Before torch 2.6, XPU lacks the sparse kernels that an embedding's sparse gradient needs.
 
-Embedding and EmbeddingBag both build that gradient in one operator, which nothing else calls. So a
-kernel for it leaves the modules, and every dense embedding, as they are.
+Embedding and EmbeddingBag both build that gradient in one operator, which nothing else calls. We
+replace only that operator's kernel, so the modules and all dense embeddings are unchanged.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from .._core.settings import Settings
 from .._core.undo import Function, Undo
 
 _BACKWARD = "aten::embedding_sparse_backward"
-_KEYS = ("AutogradXPU", "XPU")  # the first keeps the gradient differentiable
+_KEYS = ("AutogradXPU", "XPU")  # the autograd key keeps the gradient differentiable
 _HAS_KERNELS = "XPU has sparse kernels, so gradients stay sparse"
 
 

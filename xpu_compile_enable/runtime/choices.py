@@ -11,8 +11,8 @@ class Choice(NamedTuple):
     reason: str
 
 
-settled: dict[Hashable, Choice] = {}  # by primitive, device and variant. An entry never changes
-fallbacks: dict[str, None] = {}  # the warning for each place where Triton was due and cannot serve
+settled: dict[Hashable, Choice] = {}  # by primitive, device and variant; never overwritten
+fallbacks: dict[str, None] = {}  # an ordered set of the warnings that Triton cannot serve
 taken: set[Choice] = set()  # `verify` clears this, to see what served an operator
 
 

@@ -46,7 +46,7 @@ class DirectLaunch(NamedTuple):
 def prepare(
     compiled: Any, tensors: Sequence[Tensor], numbers: Sequence[Any], constants: list[Any]
 ) -> DirectLaunch | None:
-    """For a kernel that has just run with these arguments. None if it must go the public way."""
+    """The direct launch of a kernel that has just run with these arguments, if it can have one."""
     device_type = tensors[0].device.type
     if not _takes_every_argument(compiled) or works.get(device_type) is False:
         return None

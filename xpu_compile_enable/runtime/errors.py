@@ -21,6 +21,6 @@ def building() -> Iterator[None]:
         yield
     except Exception as error:
         if isinstance(error, MemoryError) or _NO_MEMORY.search(str(error)):
-            raise  # the next run may have the memory, and must then take the same route
-        cause = str(error).strip().rpartition("\n")[2][:200]  # before it come whole kernels
+            raise  # or the route, and so the bits, would depend on how much memory is free
+        cause = str(error).strip().rpartition("\n")[2][:200]  # earlier lines quote the kernel
         raise CannotBuild(f"{type(error).__name__}: {cause}") from error

@@ -1,4 +1,4 @@
-"""Launches kernels with little work on the host, which would outlast a small kernel."""
+"""Launches Triton kernels cheaply: Triton's own launch can take longer than a small kernel runs."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from torch import Tensor
 
 from . import direct_launch
 from .errors import building
-from .plans import give_up, this_thread
+from .plans import forbid_plan, this_thread
 from .tuning import INTEL_LANES
 
 _dtype_of = operator.attrgetter("dtype")
@@ -60,7 +60,7 @@ class Kernel:
                     grid, device, numbers, addresses if known.takes_addresses else tensors
                 )
             return
-        give_up()
+        forbid_plan()
         options.setdefault("enable_fp_fusion", True)  # Triton 3.9 warns if it is left out
         with building():
             compiled = self.jit[grid](

@@ -1,7 +1,8 @@
 """Chooses between a primitive's two forms: Triton kernels, and plain tensor operations.
 
-The two differ in the last bits. So the choice is settled before a variant's first result, and an
-error after that is raised.
+The two forms differ in the last bits. So the choice is settled at a variant's first call, and a
+later error is raised instead of switching forms. The exception is a first call inside a graph
+capture, where no self-check can run: that call takes Triton, and a later call settles the choice.
 """
 
 from __future__ import annotations
@@ -19,7 +20,7 @@ from .._core.versions import minor_of
 from . import choices, self_check
 from .choices import Choice
 from .errors import CannotBuild, building
-from .plans import give_up, step
+from .plans import forbid_plan, step
 from .tensors import is_current
 
 Function = Callable[..., Any]
@@ -38,9 +39,9 @@ class Primitive:
         name: str,
         plain: Function,
         triton: Callable[[], Function],  # imports the Triton form
-        variant: Callable[..., tuple[Hashable, ...]],  # all in the arguments that picks a kernel
-        example: Callable[..., tuple[Any, ...]],  # small CPU arguments, of a variant
-        why_plain_is_faster: Callable[..., str | None] = lambda *_: None,  # on this GPU, if it is
+        variant: Callable[..., tuple[Hashable, ...]],  # the facts of a call that pick a kernel
+        example: Callable[..., tuple[Any, ...]],  # builds small CPU arguments for a variant
+        why_plain_is_faster: Callable[..., str | None] = lambda *_: None,  # None prefers Triton
     ) -> None:
         self.name, self.plain, self.variant, self.example = name, plain, variant, example
         self._import_triton, self._why_plain_is_faster = triton, why_plain_is_faster
@@ -51,17 +52,17 @@ class Primitive:
             return self._import_triton()
 
     def __call__(self, route: str, *args: Any) -> Any:
-        """The first argument is a tensor, on the device of all the others."""
+        """Run the chosen form. `args[0]` must be a tensor, on the device of all other tensors."""
         if route == "triton":
             return self._forced(*args)
         step(choices.taken.add, choice := self._choose(route, args))
         if choice.route == "triton":
             return self._launch(*args)
-        give_up()  # on a plan: the plain form waits for the device, and launches no kernel of ours
+        forbid_plan()  # the plain form waits for the device, and launches no kernel of ours
         return self.plain(*args)
 
     def only_with_triton(self, route: str, *args: Any) -> bool:
-        """For callers that have something better than the plain form. False if it did not run."""
+        """Run the Triton form if it is the chosen form. Otherwise run nothing, and return False."""
         if route == "triton":
             self._forced(*args)
         elif (choice := self._choose(route, args)).route == "triton":
@@ -84,7 +85,7 @@ class Primitive:
     def _launch(self, *args: Any) -> Any:
         if is_current(device := args[0].device):
             return self.triton(*args)
-        give_up()
+        forbid_plan()
         # Triton launches on the current device, wherever the tensors are.
         with getattr(torch, device.type).device(device.index):
             return self.triton(*args)
@@ -102,12 +103,12 @@ class Primitive:
             raise CannotBuild(message) from error.__cause__
 
     def _settle(self, key: Any) -> Choice:
-        give_up()
+        forbid_plan()
         _, device, variant = key
         try:
             if device.type == "xpu" and (fault := _known_fault_of_intels_triton(device)):
                 choice = Choice("torch", fault)
-            elif _is_capturing(device):  # nothing may be copied or read. A later call settles it
+            elif _is_capturing(device):  # a capture allows no self-check, so settle later
                 return _BUILDS
             else:
                 choice = self._try(device, variant)
@@ -142,8 +143,8 @@ def _is_simulated(device: torch.device) -> bool:
 
 
 def _is_capturing(device: torch.device) -> bool:
-    asks = getattr(getattr(torch, device.type), "is_current_stream_capturing", None)
-    return bool(asks and asks())
+    is_capturing = getattr(getattr(torch, device.type), "is_current_stream_capturing", None)
+    return bool(is_capturing and is_capturing())
 
 
 def _known_fault_of_intels_triton(device: torch.device) -> str | None:
@@ -152,7 +153,7 @@ def _known_fault_of_intels_triton(device: torch.device) -> str | None:
 
     minor = minor_of(triton.__version__)
     if "intel" not in triton.backends.backends:
-        return None  # it will not build, and say why
+        return None  # building the kernel will fail, with a message that says why
     if minor < (3, 3):
         return f"Intel's Triton {triton.__version__} miscompiles some kernels; torch 2.7 has 3.3"
     if minor < (3, 4) and device.index:

@@ -8,7 +8,7 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-# Of the largest value. The half types get one rounding.
+# As fractions of the largest expected value. The half types are allowed one rounding.
 _TOLERANCES = {torch.float16: 2e-3, torch.bfloat16: 2e-2}
 
 
@@ -20,13 +20,13 @@ def passes(
 ) -> bool:
     # Twice, since a kernel's later launches take a shorter way than its first.
     results = [triton(*copied(example, device)) for _ in range(2)]
-    # On the CPU, which spares the device a dozen kernels' first launch.
+    # The plain form runs on the CPU. On the device, a dozen stock kernels would have to load.
     expected = plain(*example)
     return all(_agree(result, expected) for result in results)
 
 
 def copied(example: tuple[Any, ...], device: torch.device) -> list[Any]:
-    """Without a wait for the device, and with the very same strides."""
+    """The example on the device, with the same strides. On CUDA, the host does not wait."""
 
     def copy(tensor: Tensor) -> Tensor:
         memory = tensor.as_strided((tensor.untyped_storage().nbytes() // tensor.itemsize,), (1,), 0)
@@ -46,6 +46,6 @@ def _agree(actual: Any, expected: Any) -> bool:
 
 
 def wave(dtype: torch.dtype, *shape: int, channels_last: bool = False) -> Tensor:
-    """Values for an example."""
+    """A tensor of varied values for an example, made without a random generator."""
     values = torch.arange(math.prod(shape), dtype=torch.float32).sin().view(shape).to(dtype)
     return values.movedim(1, -1).contiguous().movedim(-1, 1) if channels_last else values

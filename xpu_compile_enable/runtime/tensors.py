@@ -16,7 +16,7 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 
 def working_dtype(tensor: Tensor) -> torch.dtype:
-    """The type of coordinates and sums: float32, unless the tensor has more."""
+    """The dtype of coordinates and sums: float64 for a float64 tensor, and otherwise float32."""
     if tensor.dtype not in FLOATS:
         raise NotImplementedError(  # as the stock kernels do; it is a RuntimeError
             f"expected float16, bfloat16, float32 or float64, not {tensor.dtype}"
@@ -35,14 +35,17 @@ def check_pixel_count(pixels: int) -> None:
 
 
 def is_channels_last(maps: Tensor) -> bool:
-    """Whether its memory has no gaps, and the channels of a pixel side by side."""
+    """Whether the tensor has no gaps in memory, and the channels of a pixel lie side by side."""
     if maps.is_contiguous() or maps.dim() not in _CHANNELS_LAST:
         return False
     return maps.is_contiguous(memory_format=_CHANNELS_LAST[maps.dim()])
 
 
 def looks_channels_last(maps: Tensor) -> bool:
-    """torch's looser test, by which stock kernels lay out results. Compiled graphs rely on it."""
+    """Whether a stock kernel would give this input a channels_last result. Gaps are allowed.
+
+    Our results must follow the same rule, because compiled graphs count on their strides.
+    """
     if maps.is_contiguous():
         return False
     if rule := torch_private.layout_rule():  # it also takes the symbolic sizes of a trace
@@ -51,7 +54,7 @@ def looks_channels_last(maps: Tensor) -> bool:
 
 
 def _strides_rise_from_the_channels(maps: Tensor) -> bool:
-    """From the channels through the sides, last side first, to the batch. Gaps are allowed."""
+    """Whether the strides grow in this order: channels, the sides from last to first, batch."""
     if maps.stride(1) == 0 or maps.numel() == 0:
         return False
     extent = 0
@@ -69,12 +72,12 @@ def laid_out(maps: Tensor, channels_last: bool) -> Tensor:
 
 
 def dense(maps: Tensor) -> tuple[Tensor, bool]:
-    """[batch, channels, ...] without gaps, and whether its channels come last in memory."""
+    """The [batch, channels, ...] tensor without gaps in memory, and whether it is channels_last."""
     return (maps, True) if is_channels_last(maps) else (maps.contiguous(), False)
 
 
 def overlaps(tensor: Tensor, others: Iterable[object]) -> bool:
-    """Whether any of the others is a tensor whose storage has memory in common with this one's."""
+    """Whether the storage of `tensor` shares memory with that of any tensor among `others`."""
     own = tensor.untyped_storage()
     start, storages = own.data_ptr(), [o.untyped_storage() for o in others if isinstance(o, Tensor)]
     return any(-other.nbytes() < other.data_ptr() - start < own.nbytes() for other in storages)

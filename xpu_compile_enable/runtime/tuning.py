@@ -12,15 +12,15 @@ FEW_CHANNELS = 16
 class Tuning:
     """A kernel's block sizes and warps.
 
-    NVIDIA's are tuned on an H100. Intel's are such that ocloc reports no spills; they are not tuned
-    for speed on Intel hardware.
+    The settings for NVIDIA are tuned on an H100. Those for Intel are chosen so that ocloc reports
+    no register spills, and are not tuned for speed.
     """
 
     def __init__(self, *, nvidia: dict[str, int], intel: dict[str, int]) -> None:
         self.nvidia, self.intel = nvidia, intel
 
     def on(self, device: torch.device, channels: int | None = None) -> dict[str, int]:
-        """With few channels, the block of them narrows, so that lanes are not left idle."""
+        """The device's settings. Few channels get a narrower block, so that no lanes are idle."""
         settings = self.intel if device.type == "xpu" else self.nvidia
         if channels is not None and channels <= FEW_CHANNELS < settings["CHANNELS"]:
             return {**settings, "CHANNELS": FEW_CHANNELS}
@@ -28,7 +28,7 @@ class Tuning:
 
 
 def channel_class(channels: int) -> int:
-    """A small count of channels that gets the same compiled kernels as this one."""
+    """A small count of channels for which Triton compiles the same kernels as for `channels`."""
     if channels <= FEW_CHANNELS:
         return channels if channels in (1, FEW_CHANNELS) else 3
     return 35 if channels % 16 else 48  # Triton specialises on a 1, and on multiples of 16

@@ -90,14 +90,14 @@ class Driver:
 
 
 def _misfit(source, index, kind, value):
-    """How `value` breaks the compiler's assumptions, if it does. Our own launcher could do that."""
+    """Which of the compiler's assumptions `value` breaks, if any. A direct launch checks none."""
     if kind == "constexpr":
         constant = source.constants[(index,)]
         return None if constant == value else f"is {value}, but was compiled as {constant}"
     if kind.startswith("*"):
         if not (torch.is_tensor(value) and value.is_xpu):
             return "is not an xpu tensor"
-        as_bits = kind == f"*i{8 * value.itemsize}"  # a plan skips the view as integers
+        as_bits = kind == f"*i{8 * value.itemsize}"  # a plan does not view a tensor as integers
         if not as_bits and mangle_type(value) != kind.replace("*k", "*"):
             return f"is {value.dtype}, but was compiled as {kind}"
         value = value.data_ptr()

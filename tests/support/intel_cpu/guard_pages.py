@@ -1,4 +1,4 @@
-"""Memory that borders on addresses which it is fatal to touch."""
+"""Buffers between guard pages, so that a kernel which leaves its buffer crashes."""
 
 import contextlib
 import ctypes

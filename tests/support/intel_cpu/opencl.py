@@ -1,7 +1,7 @@
 """The worker's program: it reads launches from its input, and runs them on Intel's CPU runtime.
 
-It reports each stage of a launch beforehand, so that a crash can be explained. Its last reply to a
-launch is the contents of the buffers.
+The worker reports each stage of a launch beforehand, so that a crash can be explained. Its last
+reply to a launch is the contents of the buffers.
 """
 
 import contextlib

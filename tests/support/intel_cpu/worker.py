@@ -31,7 +31,7 @@ class Worker:
             status = self._stop()
             cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
             raise KernelError(f"Kernel {launch['name']} died of {cause} while {stage}") from None
-        except BaseException:  # Or its late reply would be taken for the next launch's.
+        except BaseException:  # A late reply must not pass for the next launch's reply.
             self._process.kill()
             self._stop()
             raise

@@ -16,7 +16,7 @@ Arguments = dict[str, Any]
 
 @functools.cache
 def forms_of(qualified_name: str) -> list[Form]:
-    """This overload, and each other one with the same inputs and a kernel of its own."""
+    """The named overload, then its `out=` and in-place overloads that have their own kernels."""
     own = torch_private.schema_of(qualified_name)
     others = [*torch_private.schemas(own.name), *torch_private.schemas(f"{own.name}_")]
     forms = [Form(schema) for schema in others if schema != own and _inputs(schema) == _inputs(own)]
@@ -32,7 +32,7 @@ def _is_out(argument: Any) -> bool:
 
 
 class Form:
-    """One overload. The dispatcher leaves out trailing defaults, and names keyword-only ones."""
+    """One overload of an operator: how to read a call's inputs, and where its results go."""
 
     def __init__(self, schema: Any) -> None:
         self.name = ".".join(filter(None, (schema.name, schema.overload_name)))
@@ -46,7 +46,7 @@ class Form:
         self.writes = self.in_place or bool(self._outs)
 
     def inputs(self, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Any, ...]:
-        """Every input, in the schema's order."""
+        """Every input in the schema's order, with the defaults that the dispatcher leaves out."""
         if self._outs and "dtype" in self.names and kwargs.get("dtype") is None:
             kwargs = {**kwargs, "dtype": kwargs[self._outs[0]].dtype}  # as the stock kernels do
         args += self._defaults[len(args) :]

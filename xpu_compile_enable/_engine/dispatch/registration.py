@@ -15,12 +15,12 @@ from ..._core import torch_private
 from ..._core.patch import Unsupported
 from ..._core.undo import Function, Undo
 
-ALL_DEVICES = "BackendSelect"  # the key just above each device's own
+ALL_DEVICES = "BackendSelect"  # the dispatch key just above the keys of the devices
 _deterministic = torch.are_deterministic_algorithms_enabled
 
 
 def replaceable_kernel(name: str, device: str) -> Function | None:
-    """The device's kernel, if ours can take its key and still call it. That needs torch 2.9."""
+    """The device's stock kernel, if we can replace it and still call it. That needs torch 2.9."""
     key = device.upper()
     # Intel registers torchvision's kernels at their first call, over any kernel that is there.
     replaceable = name.startswith("aten::") and torch_private.key_is_free(name, key)
@@ -34,7 +34,7 @@ def replaceable_kernel(name: str, device: str) -> Function | None:
 
 
 def redispatch_to(name: str, device: str) -> Function:
-    """Calls whichever kernel is on the device's own key."""
+    """A function that calls whichever kernel is on the device's own key."""
     redispatch = torch_private.redispatcher(name)
     return functools.partial(redispatch, torch_private.keyset_of(device.upper()))
 

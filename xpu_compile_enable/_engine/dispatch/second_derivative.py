@@ -1,4 +1,7 @@
-"""Serves a backward operator above autograd, where the stock one refuses a second derivative."""
+"""Serves a backward operator on the autograd key, so that our function can be differentiated.
+
+This is for operators whose stock autograd kernel refuses a second derivative.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,8 @@ def register(family: Family, row: Operator, device: str, settings: Settings, und
     def kernel(keyset: Any, grad: Tensor, *args: Any) -> Any:
         if torch.are_deterministic_algorithms_enabled():
             recording = grad.requires_grad and torch.is_grad_enabled()
-            # If no tracer or mode lies between here and our lower kernel, the detour gains nothing.
+            # If our kernel below autograd would get the call next anyway, serve the call here.
+            # Otherwise a tracer or a mode lies in between, and must see the operator.
             if recording or next_key(without(keyset, own_key)) == our_lower_key:
                 served[row.name] += 1
                 return (serve if torch.is_grad_enabled() else by_plan)(grad, *args)

@@ -1,4 +1,4 @@
-"""The kernel that takes one call: it decides between our function, stock, and the CPU."""
+"""Builds the kernel that sends each call to our function, to the stock kernel, or to the CPU."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from .overloads import Form
 
 _deterministic = torch.are_deterministic_algorithms_enabled
 
-served: collections.Counter[str] = collections.Counter()  # our calls, by the catalog's operator
+served: collections.Counter[str] = collections.Counter()  # our calls of each catalog operator
 
 
 def kernel_for(
@@ -60,7 +60,7 @@ def kernel_for(
         with no_torch_function():
             if not _deterministic():
                 return stock(*args, **kwargs)
-            # A plan's key holds neither keywords nor overlaps.
+            # Plans are not told apart by keywords or by overlaps, so such calls get no plan.
             if form.in_place and overlaps(args[0], args[1:]):
                 return serve(call._replace(shares_memory=True), *args, **kwargs)
             return serve(call, *args, **kwargs) if kwargs else by_plan(*args)
@@ -84,7 +84,7 @@ def _require_one_device(row: Operator, form: Form, inputs: tuple[Any, ...]) -> N
 
 
 def _on_the_cpu(form: Form, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """For odd and bad arguments, where the CPU's kernel has the right result or error."""
+    """Run the CPU's kernel, which has the right result or error for rare and bad arguments."""
 
     def move(value: Any, device: torch.device | str) -> Any:
         if isinstance(value, (tuple, list)):

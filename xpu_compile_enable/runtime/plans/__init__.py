@@ -1,7 +1,7 @@
-"""Spares a call that recurs the Python that checks its arguments and works out its launches.
+"""Plans let a call that recurs skip the Python that checks arguments and works out launches.
 
-That work depends only on shapes, layouts and options. A plan is its outcome: the same allocations
-and kernels, with the same numbers. It holds no tensor, and cannot change a result.
+That work depends only on shapes, layouts and options. A plan is a generated function that repeats
+the call's allocations and launches directly. It holds no tensor, and cannot change a result.
 """
 
 from __future__ import annotations
@@ -13,18 +13,18 @@ from typing import Any, Callable
 import torch
 from torch import Tensor
 
-from .planner import Planner, allocate, give_up, step, this_thread, unplannable
+from .planner import Planner, allocate, forbid_plan, step, this_thread, unplannable
 
-__all__ = ["allocate", "give_up", "planned", "step", "this_thread", "unplannable"]
+__all__ = ["allocate", "forbid_plan", "planned", "step", "this_thread", "unplannable"]
 
 Function = Callable[..., Any]
 
-CALLS_BEFORE_A_PLAN = 6  # writing one takes about as long as it saves in this many calls
-_CALLS_AFTER_A_FAILURE = 200  # its cause may pass, such as one tensor in two places
+CALLS_BEFORE_A_PLAN = 6  # a plan takes about as long to write as it saves in this many calls
+_CALLS_AFTER_A_FAILURE = 200  # then try again: the cause may have been a tensor passed twice
 _MOST_KEPT = 1024
 
 written: dict[Hashable, Function] = {}
-calls: dict[Hashable, int] = {}  # of those that have no plan yet
+calls: dict[Hashable, int] = {}  # how often each kind of call without a plan has come
 
 
 def planned(
@@ -71,7 +71,7 @@ def planned(
 
 @functools.cache
 def _can_watch() -> bool:
-    """Watching rests on private parts of torch. If they change, calls just go without a plan."""
+    """Whether the planner works on this torch, whose private names it uses. If not, no plans."""
     try:
         Planner([torch.ones(1, device="cpu")]).watch(torch.neg)
     except Exception:

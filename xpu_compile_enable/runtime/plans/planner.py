@@ -1,6 +1,7 @@
 """Watches one call of an operator, and lists what it asks of the device.
 
-It sees torch's operators as a dispatch mode does. Allocations and launches report themselves.
+The planner sees torch's operators as a dispatch mode. Our own allocations and launches do not pass
+the dispatcher, so the code that makes them tells the planner.
 """
 
 from __future__ import annotations
@@ -21,21 +22,21 @@ _CONSTANTS = (
     int, float, complex, str, type(None),
     torch.dtype, torch.device, torch.layout, torch.memory_format,
 )  # fmt: skip
-# After one of these, the shapes of the arguments no longer tell the shapes of the later steps.
+# After an operator with such a tag, the arguments' shapes no longer fix the later steps' shapes.
 _UNFORESEEABLE = {torch.Tag.dynamic_output_shape, torch.Tag.inplace_view}
 
 
 class _ThisThread(threading.local):
     planner: Planner | None = None
     launches = 0  # of kernels that are compiled already
-    refusals = 0  # calls of `give_up`
+    refusals = 0  # calls of `forbid_plan`
 
 
 this_thread = _ThisThread()
 
 
 def step(function: Callable[..., Result], *args: Any) -> Result:
-    """Call it, and have any plan that is being written call it too."""
+    """Call the function. If a plan is being written, the plan will make the same call."""
     planner = this_thread.planner
     return planner.step(function, *args) if planner else function(*args)
 
@@ -46,18 +47,18 @@ def allocate(allocator: Callable[..., Tensor], *layout: Any) -> Tensor:
     return planner.allocate(allocator, *layout) if planner else allocator(*layout)
 
 
-def give_up() -> None:
-    """The call that is running does something that a plan could not repeat."""
+def forbid_plan() -> None:
+    """Keep the running call from getting a plan: it does something that a plan cannot repeat."""
     this_thread.refusals += 1
     if this_thread.planner:
         this_thread.planner.failed = True
 
 
 def unplannable(function: Callable[..., Result]) -> Callable[..., Result]:
-    """For a kernel that is called past the dispatcher, where a planner would not see it."""
+    """Wrap a kernel that is called without the dispatcher, so that its callers get no plan."""
 
     def call(*args: Any, **kwargs: Any) -> Result:
-        give_up()
+        forbid_plan()
         return function(*args, **kwargs)
 
     return call
@@ -69,7 +70,7 @@ class Planner:
         self._views = torch_private.weak_table_by_tensor()  # weak, so scratch is freed as usual
         self._steps: list[Step] = []
         self.failed = False
-        self.computes = False  # an operator of torch's makes new values
+        self.computes = False  # whether a step is one of torch's operators, and more than a view
         for place, value in enumerate(inputs):
             if isinstance(value, Tensor):
                 self.failed |= value in self._views or value.device != self._device
@@ -80,7 +81,7 @@ class Planner:
         outer, this_thread.planner = this_thread.planner, self
         try:
             with torch_private.below_autograd(), torch_private.pushed(self):
-                # A probe: if the caller has switched dispatch modes off, its result is unknown.
+                # If the caller has turned dispatch modes off, we miss this alias and so fail.
                 self._look_up(torch.ops.aten.alias(self._inputs[0]))
                 results = function(*self._inputs)
         finally:
@@ -103,7 +104,7 @@ class Planner:
         return tensor
 
     def launch(self, start: Callable[..., None], tensors: Sequence[Tensor]) -> None:
-        """A kernel takes only addresses, so a variable can stand for its views, of any dtype."""
+        """A kernel takes only addresses, so the plan passes each view's variable in its place."""
         self._unwatched(start, *tensors)
         views = self._look_up(tensors)
         if not self.failed:
@@ -150,7 +151,7 @@ class Planner:
         return variable
 
     def _look_up(self, value: Any) -> Any:
-        """With a View in place of each tensor. Anything unknown fails the plan."""
+        """The value with a View in place of each tensor. Anything unknown fails the plan."""
         if isinstance(value, Tensor):
             self.failed |= value not in self._views
             return self._views.get(value)
@@ -165,7 +166,7 @@ def _shares_memory(tensor: Tensor, other: Any) -> bool:
 
 
 def _starts_where(tensor: Tensor, other: Any) -> bool:
-    """Complex views are left out, as they may also conjugate."""
+    """Whether both start at one address. Complex views never count, as they may also conjugate."""
     if not _shares_memory(tensor, other) or tensor.is_complex():
         return False
     return (tensor.storage_offset(), tensor.itemsize) == (other.storage_offset(), other.itemsize)

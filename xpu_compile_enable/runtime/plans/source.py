@@ -1,4 +1,4 @@
-"""The steps of a plan, and the Python function that takes them."""
+"""The steps of a plan, and the code that turns them into a Python function."""
 
 from __future__ import annotations
 
@@ -21,18 +21,18 @@ class Layout(NamedTuple):
         return cls(tuple(tensor.shape), tensor.stride(), tensor.dtype)
 
     def fills(self, other: Layout) -> bool:
-        """Whether it reaches exactly as far as the other, which has no gaps."""
+        """Whether this layout has no gaps, and as many elements as `other`, which has none."""
         extent = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
         return extent == math.prod(self.shape) == math.prod(other.shape)
 
 
 @dataclasses.dataclass(eq=False)
 class Variable:
-    """A tensor that the function holds: an input, or the result of a step."""
+    """A local variable of the plan: an input tensor, or the result of a step."""
 
     name: str
     layout: Layout
-    is_allocated: bool = False  # by a step of the plan, which takes its layout
+    is_allocated: bool = False  # the plan allocates it, and can do so in any layout
 
 
 @dataclasses.dataclass
@@ -48,7 +48,7 @@ class Step(NamedTuple):
     args: Sequence[Any]
     kwargs: dict[str, Any]
     makes: Variable | list[Variable] | None = None
-    only_views: bool = False  # it has no other effect
+    only_views: bool = False  # so the step can be dropped if nothing uses those views
 
 
 def rebuilt(kind: Any, *parts: Any) -> Any:
@@ -57,14 +57,14 @@ def rebuilt(kind: Any, *parts: Any) -> Any:
 
 
 def as_function(inputs: int, steps: Sequence[Step], results: Any) -> Callable[..., Any]:
-    """It makes no view that it can do without, and frees each tensor after its last use."""
+    """Generate the plan. It skips needless views, and frees each tensor after its last use."""
     for view in results if isinstance(results, tuple) else [results]:
         allocated = isinstance(view, View) and view.variable.is_allocated
         if allocated and view.layout.fills(view.variable.layout):
             view.variable.layout = view.layout
     parameters = [f"input_{place}" for place in range(inputs)]
     text = _Text(needed=set(parameters))
-    lines = [f"return {text.of(results)}"]  # from the end, which shows what is needed later
+    lines = [f"return {text.of(results)}"]  # written backwards, to know what later lines need
     for step in reversed(steps):
         made = [step.makes] if isinstance(step.makes, Variable) else step.makes or []
         names, later = {variable.name for variable in made}, set(text.needed)
