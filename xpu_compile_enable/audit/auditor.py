@@ -1,0 +1,201 @@
+"""Watches one thread's operators and graphs, and picks the calls that are judged."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any, Callable
+
+import torch
+
+from ..recording import operators
+from ..recording._torch_private import no_torch_function, schema_of
+from ..recording.sites import Sites
+from . import _torch_private
+from .calls import Call, tensors_in
+from .case import Case
+from .findings import COMPILED, Birth, CannotJudge, Summary, reason_for
+from .graphs import sources
+from .graphs.case import GraphCase
+from .kinds import Kind, Kinds
+from .log import Log
+from .nonfinite import Level, State, Tracker
+from .operator_case import OperatorCase
+
+# These ask the device about itself, or only arrange its memory.
+_NO_COMPUTATIONS = [
+    "_use_cudnn_ctc_loss",
+    "_use_miopen_ctc_loss",
+    "_fused_sdp_choice",
+    "_cudnn_init_dropout_state",
+    "_cudnn_rnn_flatten_weight",
+    "_nested_tensor_from_mask_left_aligned",
+    "_lazy_clone",
+]
+_NEVER_FINITE = "its inputs held NaN or infinity whenever it was called"
+_LIKE_ANOTHER = "it came after the second step, and a call of nearly the same sizes was judged"
+
+
+class Auditor:
+    """An observer for `recording.hooks`. The program gets the result of its own call, untouched."""
+
+    def __init__(self, reproduce_in: Path | None = None) -> None:
+        self.is_open = True
+        self._log, self._kinds, self._tracker = Log(reproduce_in), Kinds(), Tracker()
+        self._sites = Sites()
+        self._steps = 0
+        self._postponed: dict[Hashable, str] = {}  # kinds that wait for finite inputs
+        self._failures: set[tuple[str, str]] = set()
+        self._is_busy = False  # inside a graph, or judging
+        sources.auditors.add(self)
+        sources.start_keeping()
+
+    @property
+    def judged(self) -> int:
+        return self._log.summary.judged
+
+    def end_step(self, optimizer: Any) -> None:
+        self._steps += 1
+
+    def finish(self) -> Summary:
+        self.is_open = False
+        sources.auditors.discard(self)
+        while self._postponed:
+            self._log.skip(self._postponed.popitem()[1], _NEVER_FINITE)
+        self._log.summary.nan = self._tracker.at_the_loss
+        return self._log.summary
+
+    def call_operator(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        run = functools.partial(function, *args, **kwargs)
+        if self._is_busy:
+            return run()
+        operator = operators.describe(function)
+        if operator.kind is not operators.Kind.COMPUTES:
+            self._sites.passing()
+            return run()
+        site = self._sites.here()
+        if schema_of(function) is None:
+            self._note_failure(operator.name, "it takes a function or a kernel")
+            return run()
+        call = Call.of(function, args, kwargs)
+        if call.name in _NO_COMPUTATIONS:
+            return run()
+        with self._guarded(operator.name):
+            self._tracker.look_for_the_loss(call)
+        returned = self._watch(operator.name, lambda: OperatorCase(call, site), run)
+        if operator.written:
+            written = tensors_in([call.get(name) for _, name in operator.written])
+            self._sites.wrote(written, call.tensors())
+        return returned
+
+    def call_graph(self, run: Callable[[], Any], graph: Any, boxed: list[Any]) -> Any:
+        if self._is_busy:
+            return run()
+        site = self._sites.here()
+        return self._watch(COMPILED, lambda: GraphCase(graph, boxed, site), run)
+
+    def _watch(self, name: str, make_case: Callable[[], Case], run: Callable[[], Any]) -> Any:
+        self._is_busy, is_ready = True, False
+        try:
+            with self._guarded(name):
+                case = make_case()
+                is_new, given = self._prepare(case)
+                is_ready = True
+            returned = run()
+            if is_ready:
+                with self._guarded(name):
+                    self._conclude(case, returned, is_new, given)
+            return returned
+        finally:
+            self._is_busy = False
+
+    @contextlib.contextmanager
+    def _guarded(self, name: str) -> Iterator[None]:
+        """No failure of the audit's reaches the program. The call is listed as not judged."""
+        try:
+            with _unseen() if name == COMPILED else contextlib.nullcontext():
+                yield
+        except Exception as error:
+            self._note_failure(name, reason_for(error))
+
+    def _note_failure(self, name: str, reason: str) -> None:
+        """For a failure that may come at every call, and is counted once."""
+        if (name, reason) not in self._failures:
+            self._failures.add((name, reason))
+            self._log.skip(name, reason)
+
+    def _prepare(self, case: Case) -> tuple[bool, State | None]:
+        """Whether the call is the first of its kind, and what its inputs hold, if that is needed."""
+        kind = case.kind
+        is_new = kind is not None and not self._kinds.is_known(kind, self._steps)
+        if kind and is_new and self._kinds.is_like_a_known_one(kind, self._steps):
+            self._settle(kind)
+            self._log.skip(case.operator, _LIKE_ANOTHER)
+            is_new = False
+        # Inputs that stay as they are need a look only if a result is not finite.
+        given = self._tracker.state_of(case.inputs()) if is_new or case.changes_inputs else None
+        if kind and is_new and given and given.level > Level.MASKED:
+            self._postponed[kind.exact], is_new = case.operator, False
+        if kind:
+            self._log.summary.calls += 1
+            case.keep_inputs(on_host=is_new)
+        return is_new, given
+
+    def _settle(self, kind: Kind) -> None:
+        self._kinds.add(kind, self._steps)
+        self._postponed.pop(kind.exact, None)
+
+    def _conclude(self, case: Case, returned: Any, is_new: bool, given: State | None) -> None:
+        results, scratch = case.take(returned)
+        self._tracker.note_scratch(scratch)
+        made = self._tracker.state_of(results)
+        if not (is_new or made.level):
+            return
+        given = given or self._tracker.state_of(case.inputs())
+        is_birth = made.level > given.level
+        # Filling a mask with minus infinity is worth judging once.
+        is_suspect = made.level > max(given.level, case.asks_for) and given.level <= Level.MASKED
+        verdict = "it ran on the CPU" if case.kind is None else "it was not judged"
+        if case.kind and (is_new or is_suspect):
+            if is_new:
+                self._settle(case.kind)
+            verdict = self._judge(case, is_new, is_suspect, given) or verdict
+        if made.level:
+            birth = given.birth if not is_birth else None
+            if birth is None:
+                birth = Birth(
+                    value="NaN" if made.level is Level.NAN else "infinity",
+                    step=self._steps,
+                    verdict=verdict if is_birth else "its input held it already",
+                    source=given.birth,
+                    **case.birthplace(),
+                )
+            self._tracker.note(made, birth)
+
+    def _judge(self, case: Case, is_new: bool, is_suspect: bool, given: State) -> str | None:
+        """Returns what the reference says of the call, unless there is none."""
+        summary, verdict = self._log.summary, None
+        try:
+            try:
+                is_wrong = case.judge(self._log, whole=is_suspect, masked=bool(given.level))
+                verdict = "the CPU gives another result" if is_wrong else "the CPU agrees"
+                summary.judged += is_new
+                summary.judged_in_part += is_new and case.is_partial
+            except Exception as error:
+                (self._log.skip if is_new else self._note_failure)(case.operator, reason_for(error))
+            if is_new:
+                with contextlib.suppress(CannotJudge):  # `judge` has given the same reason
+                    case.repeat(self._log)
+        finally:
+            case.restore_generators()
+        return verdict
+
+
+@contextlib.contextmanager
+def _unseen() -> Iterator[None]:
+    """A graph is called from the program's own context, unlike an operator's handler."""
+    with _torch_private.without_modes(), no_torch_function(), _torch_private.no_autocast():
+        with torch.no_grad():
+            yield

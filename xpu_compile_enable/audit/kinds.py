@@ -1,0 +1,90 @@
+"""Which calls are of a new kind. The first of each kind is judged."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable
+from typing import Any, Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..recording.fingerprint import is_dense
+from .calls import tensors_in
+
+_THOROUGH_STEPS = 2
+_CHEAP = 2**18  # elements in a call's largest tensor
+_LARGEST_OPTION = 16  # a larger integer is taken for a size
+
+
+class _Layout(NamedTuple):
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    rest: Hashable
+
+
+def _key(value: Any) -> Hashable:
+    """It holds no tensor, so that a compiled graph can free its inputs."""
+    if isinstance(value, (list, tuple)):
+        return tuple(map(_key, value))
+    if isinstance(value, Tensor):
+        sizes = (value.shape, value.stride()) if is_dense(value) else ((), ())
+        return _Layout(*sizes, (value.dtype, value.device, value.layout))
+    if isinstance(value, float) and math.isnan(value):
+        return "nan"  # NaN is not equal to itself
+    plain = (int, float, complex, str, torch.dtype, torch.device, torch.memory_format)
+    return value if isinstance(value, plain) else type(value)
+
+
+def _without_fractions(key: Any) -> Hashable:
+    """Kernels have special cases for such numbers as 0.5 and 2, and none for a learning rate."""
+    if type(key) is tuple:
+        return tuple(map(_without_fractions, key))
+    return float if isinstance(key, float) and not (2 * key).is_integer() else key
+
+
+def _roughly(key: Any) -> Hashable:
+    """Sizes to within a factor of two, and the order of the strides."""
+    if isinstance(key, _Layout):
+        order = sorted(range(len(key.strides)), key=key.strides.__getitem__)
+        return _roughly(tuple(key.shape)), tuple(order), key.rest
+    if isinstance(key, tuple):
+        return tuple(map(_roughly, key))
+    is_size = isinstance(key, int) and key > _LARGEST_OPTION
+    return (int, key.bit_length()) if is_size else _without_fractions(key)
+
+
+class Kind:
+    """An operator or a graph, with the shapes, strides, types and options of its arguments."""
+
+    def __init__(self, function: Hashable, values: list[Any], settings: Hashable = None) -> None:
+        self._head = function, settings, torch.are_deterministic_algorithms_enabled()
+        self.exact = self._head, _key(values)
+        self.elements = max((tensor.numel() for tensor in tensors_in(values)), default=0)
+
+    def by(self, simplify: Callable[[Any], Hashable]) -> Hashable:
+        return self._head, simplify(self.exact[1])
+
+
+class Kinds:
+    def __init__(self) -> None:
+        self._seen: set[Hashable] = set()
+        self._first_steps: dict[Hashable, int] = {}
+        self._rough: set[Hashable] = set()
+
+    def is_known(self, kind: Kind, step: int) -> bool:
+        """A fraction that changes from step to step, as Adam's step size does, makes no new kind."""
+        if kind.exact in self._seen:
+            return True
+        return self._first_steps.get(kind.by(_without_fractions), step) < step
+
+    def is_like_a_known_one(self, kind: Kind, step: int) -> bool:
+        """A detector has new sizes in every step, so late and costly calls must differ by more."""
+        return (
+            step >= _THOROUGH_STEPS and kind.elements > _CHEAP and kind.by(_roughly) in self._rough
+        )
+
+    def add(self, kind: Kind, step: int) -> None:
+        self._seen.add(kind.exact)
+        self._first_steps.setdefault(kind.by(_without_fractions), step)
+        self._rough.add(kind.by(_roughly))

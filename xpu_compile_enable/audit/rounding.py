@@ -1,0 +1,172 @@
+"""How much rounding a call is entitled to, from its types, its sums and the TF32 settings."""
+
+from __future__ import annotations
+
+import enum
+import math
+import os
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .calls import Call, is_inexact, leaves
+
+NEAR_FLOAT16_LIMIT = torch.finfo(torch.float16).max / 16
+_FLOAT32 = 2.0**-23  # a whole last place, since functions such as `exp` do not round to nearest
+_REDUCED = {"tf32": 2.0**-10, "bf16": 2.0**-8}  # matrix units may cut a float32 off to get TF32
+_LANES = 16  # a reduction keeps at least this many partial sums; a matrix product may keep one
+_NOISE_PERIOD = 1_000_003  # a prime, so the noise of a larger tensor lines up with no dimension
+
+_MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "_addmm_activation"}
+
+
+class Family(enum.Enum):
+    MATRIX_PRODUCT = enum.auto()
+    CONVOLUTION = enum.auto()
+    # Attention, recurrent layers, FFTs and solvers: several products in a row.
+    CHAIN = enum.auto()
+    OTHER = enum.auto()
+
+
+def family_of(call: Call) -> Family:
+    name = call.name.rstrip("_")
+    if name in _MATRIX_PRODUCTS:
+        return Family.MATRIX_PRODUCT
+    if "convolution" in name or "conv2d" in name:
+        return Family.CONVOLUTION
+    is_chain = any(word in name for word in ("attention", "_rnn", "_fft_", "linalg_"))
+    return Family.CHAIN if is_chain and "norm" not in name else Family.OTHER
+
+
+class Rounding(NamedTuple):
+    """What one result is entitled to. The first three are relative errors or factors on them."""
+
+    unit: float  # of each element
+    growth: float = 1.0  # on how far the result moves when the inputs are shaken
+    of_largest: float = 0.0  # for algorithms that spread the largest element's rounding over all
+    may_overflow: bool = False  # any element may be NaN or infinite
+    infinite_inputs: bool = False
+    # Its operator's inputs were themselves computed, so a comparison may rightly go either way.
+    in_graph: bool = False
+
+
+def unit_of(dtype: torch.dtype) -> float:
+    """The relative error of one operation. The narrow types round a float32 result to nearest."""
+    epsilon = torch.finfo(dtype).eps
+    return epsilon / 2 if epsilon > _FLOAT32 else epsilon
+
+
+def reduced_unit(call: Call, device: str) -> float:
+    """The unit to which the settings let this call round its float32 inputs, or else 0."""
+    family = family_of(call)
+    if family is Family.OTHER:
+        return 0.0
+    uses_convolutions = family is Family.CONVOLUTION or "_rnn" in call.name
+    uses_products = not uses_convolutions or call.name.startswith("torchvision::")
+    settings = ["conv"] * uses_convolutions + ["matmul"] * uses_products
+    return max(_REDUCED.get(precision(device, setting), 0.0) for setting in settings)
+
+
+def precision(device: str, operation: str) -> str:
+    backends: Any = torch.backends
+    is_cuda, is_product = device == "cuda", operation == "matmul"
+    if not is_cuda:  # oneDNN serves XPU and the CPU
+        from_variable = os.environ.get("ONEDNN_DEFAULT_FPMATH_MODE", "").lower()
+        if from_variable in _REDUCED:
+            return from_variable
+        if device == "xpu" and getattr(backends.mkldnn, "allow_tf32", False):
+            return "tf32"
+    library = (backends.cuda if is_product else backends.cudnn) if is_cuda else backends.mkldnn
+    if hasattr(backends, "fp32_precision"):  # from torch 2.9, where the older getters may raise
+        precision = str(getattr(library, operation).fp32_precision)
+        is_on_for_gpus = is_product and backends.cuda.matmul.fp32_precision == "tf32"
+        return "tf32" if device == "xpu" and is_on_for_gpus else precision
+    if not is_product:
+        return "tf32" if is_cuda and backends.cudnn.allow_tf32 else ""
+    lowest = "bf16" if device == "cpu" else "tf32"
+    return {"high": "tf32", "medium": lowest}.get(torch.get_float32_matmul_precision(), "")
+
+
+def input_unit(dtype: torch.dtype, reduced: float) -> float:
+    return max(unit_of(dtype), reduced if dtype in (torch.float32, torch.complex64) else 0.0)
+
+
+def multiplications(call: Call, results: list[Any]) -> int:
+    """Those of one matrix product or convolution, or 0 for any other call."""
+    family = family_of(call)
+    if family is Family.MATRIX_PRODUCT:
+        left, right = call.tensors()[-2:] if "out" not in call.arguments else call.tensors()[-3:-1]
+        return left.numel() * (right.shape[-1] if right.dim() > 1 else 1)
+    if family is Family.CONVOLUTION and (weight := call.get("weight")) is not None:
+        output = call.get("grad_output", "grad", default=results[0])
+        each_weight_meets = call.get("input") if call.get("transposed") else output
+        return int(each_weight_meets.numel() * math.prod(weight.shape[1:]))
+    return 0
+
+
+def of_result(
+    call: Call, results: list[Any], result: Tensor, types: Iterable[torch.dtype], reduced: float
+) -> Rounding:
+    """`types` are those of the call's inexact inputs, as the device got them."""
+    if not is_inexact(result):
+        return Rounding(0.0)
+    # A kernel gains nothing by returning a narrower type than it was given or asked for.
+    asked = [leaf for leaf in leaves(list(call.arguments.values())) if _is_inexact_type(leaf)]
+    coarsest = max(map(unit_of, [*types, *asked]), default=math.inf)
+    unit = max(
+        min(unit_of(result.dtype), coarsest), min(reduced, input_unit(result.dtype, reduced))
+    )
+
+    # Adding n terms one by one errs by about the root of n roundings. Sums are kept in float32.
+    family, accumulator = family_of(call), min(unit, _FLOAT32)
+    terms, lanes = _terms_and_lanes(call, results, result)
+    growth = max(1.0, math.sqrt(terms / lanes) * accumulator / unit)
+    # Winograd's transforms, FFTs and softmax's sums mix every element's rounding into the others.
+    mixes = family in (Family.CONVOLUTION, Family.CHAIN)
+    of_largest = max(2 * unit, 16 * accumulator) if mixes else 0.0
+    return Rounding(max(unit, math.sqrt(terms) / lanes * accumulator), growth, of_largest)
+
+
+def _is_inexact_type(value: Any) -> bool:
+    return isinstance(value, torch.dtype) and (value.is_floating_point or value.is_complex)
+
+
+def _terms_and_lanes(call: Call, results: list[Any], result: Tensor) -> tuple[float, int]:
+    """How many terms are added for one element of the result, and into how many partial sums."""
+    size, tensors = max(result.numel(), 1), call.tensors()
+    if count := multiplications(call, results):
+        is_bias_gradient = family_of(call) is Family.CONVOLUTION and result.dim() == 1
+        return (tensors[0].numel() if is_bias_gradient else count) / size, 1
+    if "attention" in call.name:
+        return max(max(tensor.shape[-2:], default=1) for tensor in tensors), 1
+    if "cumsum" in call.name or "cumprod" in call.name:
+        return (result.shape[call.get("dim")] if result.dim() else 1), 1
+    if call.name.startswith("_foreach_") and "norm" not in call.name:
+        return 1, 1
+    return max((tensor.numel() for tensor in tensors), default=1) / size, _LANES
+
+
+class Shaker:
+    """Moves values by one to two roundings. Each odd turn is the even one before it, reversed."""
+
+    def __init__(self, turn: int) -> None:
+        self._generator = torch.Generator().manual_seed(turn // 2)
+        self._sign = -1 if turn % 2 else 1
+
+    def noise(self, like: Tensor) -> Tensor:
+        count = like.numel()
+        period = max(min(count, _NOISE_PERIOD), 1)
+        drawn = torch.empty(period, dtype=torch.float64).uniform_(-1, 1, generator=self._generator)
+        drawn = (drawn + drawn.sign()) * self._sign
+        return drawn.repeat(-(-count // period))[:count].view(like.shape)
+
+    def shake(self, tensor: Tensor, unit: float, name: str = "") -> Tensor:
+        """`name` is the argument's, since two kinds of coordinates need rules of their own."""
+        noise = self.noise(tensor).mul_(unit)
+        if name == "grid":  # the kernel adds 1 to these, and rounds the sum
+            return tensor + noise.mul_(2 + tensor.abs()).to(tensor.dtype)
+        if name == "rois":  # the first column is the image's number
+            noise[:, 0] = 0
+        return (tensor * noise.add_(1)).to(tensor.dtype)
