@@ -80,7 +80,7 @@ class Auditor:
             self._note_failure(operator.name, "it takes a function or a kernel")
             return run()
         call = Call.of(function, args, kwargs)
-        if call.name in _NO_COMPUTATIONS:
+        if call.name in _NO_COMPUTATIONS or not (operator.written or schema_of(function).returns):
             return run()
         with self._guarded(operator.name):
             self._tracker.look_for_the_loss(call)
@@ -196,6 +196,6 @@ class Auditor:
 @contextlib.contextmanager
 def _unseen() -> Iterator[None]:
     """A graph is called from the program's own context, unlike an operator's handler."""
-    with _torch_private.without_modes(), no_torch_function(), _torch_private.no_autocast():
-        with torch.no_grad():
-            yield
+    without_modes, no_autocast = _torch_private.without_modes, _torch_private.no_autocast
+    with without_modes(), no_torch_function(), no_autocast(), torch.no_grad():
+        yield

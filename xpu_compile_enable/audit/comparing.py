@@ -10,6 +10,7 @@ The later ones cost further runs of the reference, so they are found only while 
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -20,8 +21,8 @@ from torch import Tensor
 from .rounding import Rounding, Shaker
 
 ALLOWED = 8  # times what is explained; a sound kernel rounds a few times on the way to an element
-_SETTLED = 0.5  # of the allowance; below this, no more is spent on an element
-_SHAKES = 16  # one may by chance leave an element almost where it was, but not all of them
+SETTLED = 0.5  # of the allowance; below this, no more is spent on an element
+_SHAKES = 8  # one may by chance leave an element almost where it was, but not all of them
 _SAMPLE = 4096  # elements, which tell what is typical
 _PIECE = 2**20  # elements compared at once
 _SHOWN = 1000  # wrong elements that a verdict lists
@@ -75,9 +76,10 @@ def compare(
                 if doubt and doubt.is_open and value.shape == results[number].shape:
                     yield doubt, value
 
-    for turn in range(_SHAKES):
+    # With both signs, a value that lies on a step of the function is sure to cross it.
+    for sign, seed in itertools.product((1, -1), range(_SHAKES)):
         if any(doubt.is_open for doubt in doubts.values()):
-            for doubt, shaken in still_open(reference.shaken(Shaker(turn))):
+            for doubt, shaken in still_open(reference.shaken(Shaker(seed, sign))):
                 doubt.explain_by_shake(shaken)
     if any(doubt.is_open for doubt in doubts.values()):
         for doubt, own in still_open(reference.in_own_types()):
@@ -144,7 +146,7 @@ class _Doubt:
             wanted = wanted.double()
             explained = wanted.abs().mul_(self._rounding.unit).clamp_(min=self._floor)
             shares = (got.double() - wanted).abs_().div_(explained.mul_(ALLOWED))
-            doubtful = ~(shares <= _SETTLED)  # NaN too
+            doubtful = ~(shares <= SETTLED)  # NaN too
             found.append(doubtful.nonzero().flatten() + number * _PIECE)
             self._settled = max(self._settled, _largest_finite(shares.masked_fill_(doubtful, 0)))
         return torch.cat(found)
@@ -204,7 +206,7 @@ class _Doubt:
 
     def _let_go(self) -> None:
         shares = self._shares()
-        kept = shares > _SETTLED
+        kept = shares > SETTLED
         kept[: self._samples] = True
         self._settled = max(self._settled, _largest_finite(shares[~kept]))
         self._positions, self._got, self._exact, self._error, self._explained = (

@@ -39,10 +39,11 @@ def read(call: Call) -> list[Tensor]:
 
 def count_of_defined_results(call: Call) -> int | None:
     """None for all. The results after this many are scratch, which may be partly unwritten."""
-    count = describe(call.function).defined_results
+    if call.name.startswith("_scaled_dot_product") and "backward" not in call.name:
+        return 1
     if "batch_norm" in call.name and (call.get("training") or "with_update" in call.name):
         return 3  # the mean and the inverse deviation too
-    return count
+    return describe(call.function).defined_results
 
 
 def results(call: Call, returned: Any) -> list[Any]:

@@ -57,7 +57,9 @@ class Log:
         write: Callable[[Path, Finding], None],
         **place: Any,
     ) -> None:
-        detail = f"a repeat gave other bits in {found.count} elements of result {found.result}"
+        detail = (
+            f"a repeat gave other bits in result {found.result}, at {found.count:,} of its elements"
+        )
         self._add(
             VARIES, subject, found.result, found.count, found.largest, 0, detail, write, place
         )

@@ -76,8 +76,6 @@ class OperatorCase(Case):
     def judge(self, log: Log, *, whole: bool, masked: bool) -> bool:
         self._require_a_plain_call()
         given, results = self._kept.map(lambda _, leaf: values_of(leaf)), self._results
-        if not results:
-            raise CannotJudge("it returns nothing")
         part = None if whole else parts.choose(given, results)
         elements = sum(tensor.numel() for tensor in given.tensors() + tensors_in(results))
         parts.require_host_memory(elements * (len(part.members) / part.batch if part else 1))

@@ -17,7 +17,7 @@ NEAR_FLOAT16_LIMIT = torch.finfo(torch.float16).max / 16
 _FLOAT32 = 2.0**-23  # a whole last place, since functions such as `exp` do not round to nearest
 _REDUCED = {"tf32": 2.0**-10, "bf16": 2.0**-8}  # matrix units may cut a float32 off to get TF32
 _LANES = 16  # a reduction keeps at least this many partial sums; a matrix product may keep one
-_NOISE_PERIOD = 1_000_003  # a prime, so the noise of a larger tensor lines up with no dimension
+_NOISE_PERIOD = 100_003  # a prime, so the noise of a larger tensor lines up with no dimension
 
 _MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "_addmm_activation"}
 
@@ -149,11 +149,10 @@ def _terms_and_lanes(call: Call, results: list[Any], result: Tensor) -> tuple[fl
 
 
 class Shaker:
-    """Moves values by one to two roundings. Each odd turn is the even one before it, reversed."""
+    """Moves values by one to two roundings. The same seed with the other sign moves them back."""
 
-    def __init__(self, turn: int) -> None:
-        self._generator = torch.Generator().manual_seed(turn // 2)
-        self._sign = -1 if turn % 2 else 1
+    def __init__(self, seed: int, sign: int) -> None:
+        self._generator, self._sign = torch.Generator().manual_seed(seed), sign
 
     def noise(self, like: Tensor) -> Tensor:
         count = like.numel()

@@ -62,7 +62,7 @@ def _settle_selection(call: Call, got: list[Any], exact: list[Any]) -> list[Any]
     is_right = is_right & (ours >= 0) & (ours < values.shape[dim])
     if call.name in ("topk", "sort"):  # no position may be named twice
         is_right = is_right & (ours.sort(dim).values.diff(dim=dim) != 0).all(dim, keepdim=True)
-    positions = ours.where(is_right, theirs).view(exact[-1].shape)
+    positions = ours.where(is_right, theirs).reshape(exact[-1].shape)
     return [picked.where(is_right, wanted), positions] if in_any_order else [*exact[:-1], positions]
 
 
@@ -93,7 +93,7 @@ def _written_twice(call: Call, result: Any) -> Tensor | None:
         counts = zeros().flatten(planes).scatter_add(-1, index, ones(index))
     else:
         return None
-    contested: Tensor = counts.view(result.shape) > 1
+    contested: Tensor = counts.reshape(result.shape) > 1
     return contested
 
 
