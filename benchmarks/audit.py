@@ -39,7 +39,7 @@ def audited(function: Callable[[], object]) -> Summary:
     auditor = Auditor()
     with hooks.recording(auditor):
         function()
-    return auditor.finish()
+    return auditor.summary()
 
 
 def set_up(device: str, precision: str) -> None:
@@ -135,7 +135,7 @@ def cost(device: str, small: bool) -> dict[str, Any]:
                 seconds.append(round(time.perf_counter() - start, 2))
                 print(name, seconds[-1], end="; ", flush=True)
         row[name] = {"seconds": seconds, "mib": round(gpu.max_memory_allocated() / 2**20)}
-    summary = auditor.finish()
+    summary = auditor.summary()
     return {**row, **row_of(summary), "in_part": summary.judged_in_part}
 
 

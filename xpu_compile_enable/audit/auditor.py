@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import dataclasses
 import functools
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -10,8 +12,9 @@ from typing import Any, Callable
 
 import torch
 
-from ..recording import operators
+from ..recording import formulas, hooks, operators
 from ..recording._torch_private import no_torch_function, schema_of
+from ..recording.observer import Observer
 from ..recording.sites import Sites
 from . import _torch_private
 from .calls import Call, tensors_in
@@ -35,43 +38,52 @@ _NO_COMPUTATIONS = [
     "_lazy_clone",
 ]
 _NEVER_FINITE = "its inputs held NaN or infinity whenever it was called"
+_HIDDEN = "autograd would use another formula for it if it were watched"
 _LIKE_ANOTHER = "it came after the second step, and a call of nearly the same sizes was judged"
 
 
-class Auditor:
+class Auditor(Observer):
     """An observer for `recording.hooks`. The program gets the result of its own call, untouched."""
 
     def __init__(self, reproduce_in: Path | None = None) -> None:
-        self.is_open = True
         self._log, self._kinds, self._tracker = Log(reproduce_in), Kinds(), Tracker()
         self._sites = Sites()
         self._steps = 0
         self._postponed: dict[Hashable, str] = {}  # kinds that wait for finite inputs
         self._failures: set[tuple[str, str]] = set()
         self._is_busy = False  # inside a graph, or judging
+        self._awaiting_node: torch.Tensor | None = None
         sources.auditors.add(self)
         sources.start_keeping()
-
-    @property
-    def judged(self) -> int:
-        return self._log.summary.judged
 
     def end_step(self, optimizer: Any) -> None:
         self._steps += 1
 
-    def finish(self) -> Summary:
-        self.is_open = False
-        sources.auditors.discard(self)
-        while self._postponed:
-            self._log.skip(self._postponed.popitem()[1], _NEVER_FINITE)
-        self._log.summary.nan = self._tracker.at_the_loss
-        return self._log.summary
+    def summary(self) -> Summary:
+        waiting = collections.Counter((name, _NEVER_FINITE) for name in [*self._postponed.values()])
+        unchecked = self._log.summary.unchecked.copy() + waiting
+        if hooks.notes:
+            unchecked[COMPILED, "this torch hides the graphs that Inductor compiles"] = 1
+        nan = self._tracker.at_the_loss
+        return dataclasses.replace(self._log.summary, unchecked=unchecked, nan=nan)
+
+    def report(self) -> dict[str, Any]:
+        return self.summary().as_json()
+
+    def call_on_subclass(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        operator = operators.describe(function)
+        if operator.kind is operators.Kind.COMPUTES and not self._is_busy:
+            self.has_seen_work = True
+            self._note_failure(operator.name, "a tensor subclass serves it")
+        return function(*args, **kwargs)
 
     def call_operator(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         run = functools.partial(function, *args, **kwargs)
         if self._is_busy:
             return run()
         operator = operators.describe(function)
+        if self._awaiting_node is not None:
+            self._keep_usual_formula()
         if operator.kind is not operators.Kind.COMPUTES:
             self._sites.passing()
             return run()
@@ -88,7 +100,16 @@ class Auditor:
         if operator.written:
             written = tensors_in([call.get(name) for _, name in operator.written])
             self._sites.wrote(written, call.tensors())
+        if operator.has_another_formula:
+            self._awaiting_node = returned
         return returned
+
+    def _keep_usual_formula(self) -> None:
+        """The program must get the bits that it gets without the audit."""
+        result, self._awaiting_node = self._awaiting_node, None
+        if result is not None and result.grad_fn is not None:
+            name = result.grad_fn.name()
+            formulas.run_unobserved(result.grad_fn, lambda *_: self._note_failure(name, _HIDDEN))
 
     def call_graph(self, run: Callable[[], Any], graph: Any, boxed: list[Any]) -> Any:
         if self._is_busy:
@@ -97,7 +118,8 @@ class Auditor:
         return self._watch(COMPILED, lambda: GraphCase(graph, boxed, site), run)
 
     def _watch(self, name: str, make_case: Callable[[], Case], run: Callable[[], Any]) -> Any:
-        self._is_busy, is_ready = True, False
+        self._is_busy = self.has_seen_work = True
+        is_ready = False
         try:
             with self._guarded(name):
                 case = make_case()
@@ -183,6 +205,7 @@ class Auditor:
                 verdict = "the CPU gives another result" if is_wrong else "the CPU agrees"
                 summary.judged += is_new
                 summary.judged_in_part += is_new and case.is_partial
+                self.progress = f"{summary.judged:,} kinds of call judged"
             except Exception as error:
                 (self._log.skip if is_new else self._note_failure)(case.operator, reason_for(error))
             if is_new:

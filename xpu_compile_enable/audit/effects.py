@@ -19,7 +19,6 @@ _BATCH_NORMS = (
     "batch_norm_gather_stats",
     "batch_norm_gather_stats_with_counts",
 )
-_OVERWRITE_SELF = ("copy_", "fill_", "zero_", "_foreach_copy_", "_foreach_zero_")
 
 
 def written(call: Call) -> list[str]:
@@ -31,9 +30,7 @@ def written(call: Call) -> list[str]:
 
 def read(call: Call) -> list[Tensor]:
     """The tensors whose values matter. A destination's old values may be anything."""
-    by_keyword = list(call.arguments)[call.positional :]
-    overwrites = call.name in _OVERWRITE_SELF or (call.name.endswith("_") and draws_numbers(call))
-    unread = [name for name in written(call) if name in by_keyword or overwrites]
+    unread = [name for _, name in describe(call.function).overwritten]
     return tensors_in([value for name, value in call.arguments.items() if name not in unread])
 
 

@@ -17,9 +17,11 @@ def as_json(summary: Summary, steps: int, notes: list[str]) -> dict[str, Any]:
     return {**summary.as_json(), "steps": steps, "notes": notes}
 
 
-def text(summary: Summary, steps: int, notes: list[str]) -> str:
+def text(summary: Summary, steps: int, notes: list[str], *, is_whole: bool = True) -> str:
+    """Unless the audit `is_whole`, the lack of a finding is no verdict."""
     findings = summary.findings
-    parts = [_headline(summary), _table(findings), *_advice(findings), _nan(summary.nan)]
+    headline = _headline(findings) if findings or is_whole else ""
+    parts = [headline, _table(findings), *_advice(findings), _nan(summary.nan)]
     parts += [_coverage(summary, steps), _unchecked(summary), *map(_paragraph, notes)]
     return "\n\n".join(filter(None, parts))
 
@@ -32,14 +34,12 @@ def _paragraph(words: str) -> str:
     return textwrap.fill(words, _WIDTH, break_long_words=False, break_on_hyphens=False)
 
 
-def _headline(summary: Summary) -> str:
-    counts = collections.Counter(finding.kind for finding in summary.findings)
+def _headline(findings: list[Finding]) -> str:
+    counts = collections.Counter(finding.kind for finding in findings)
     if counts:
         wrong = counts[WRONG] and _count(counts[WRONG], "call is wrong", "calls are wrong")
         varying = counts[VARIES] and _count(counts[VARIES], "call varies", "calls vary")
         return f"FINDINGS: {', and '.join(filter(None, [wrong or '', varying or '']))}."
-    if not summary.judged:
-        return "NOTHING JUDGED."
     return "NO FINDING: every call that was judged is right to within rounding, and repeats."
 
 

@@ -9,10 +9,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..launch.command import LaunchError
-from . import check, run, status, verify
+from . import audit, check, run, status, verify
 from .errors import CannotStart
 
 _PROGRAM = "xpu-compile-enable"
+_WITH_A_PROGRAM = {"run": run.main, "check": check.main, "audit": audit.main}
+_WITH_A_VALUE = ("--seed", "--steps", "--save", "--against", "--reproduce")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -23,7 +25,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             return status.main(as_json=options.json)
         if options.command == "verify":
             return verify.main(options.device, as_json=options.json)
-        return (run if options.command == "run" else check).main(options, script)
+        return _WITH_A_PROGRAM[options.command](options, script)
     except (CannotStart, LaunchError) as error:
         print(f"{_PROGRAM}: error: {error}", file=sys.stderr)
         return 2
@@ -31,13 +33,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
     """Our options, and the program with its own, which argparse would read as ours."""
-    if arguments[:1] not in (["run"], ["check"]):
+    if not arguments or arguments[0] not in _WITH_A_PROGRAM:
         return arguments, []
     end = 1
     while end < len(arguments) and arguments[end].startswith("-") and arguments[end] != "-m":
         if arguments[end] == "--":
             return arguments[:end], arguments[end + 1 :]
-        end += 2 if arguments[end] in ("--seed", "--steps", "--save", "--against") else 1
+        end += 2 if arguments[end] in _WITH_A_VALUE else 1
     return arguments[:end], arguments[end:]
 
 
@@ -72,6 +74,13 @@ def _parser() -> argparse.ArgumentParser:
             "check",
             "run a program twice, and say where and why the runs differ",
             epilog=check.WARNING,
+        )
+    )
+    audit.add_options(
+        add_for_script(
+            "audit",
+            "run a program once, and judge its operators and compiled graphs against the CPU",
+            epilog=audit.EXIT_STATUS,
         )
     )
     verify_parser.add_argument(

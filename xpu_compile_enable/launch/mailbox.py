@@ -58,6 +58,7 @@ class TrackStatus(NamedTuple):
     state: Literal["running", "delivered", "finished", "stopped", "cut"] = "running"
     is_helper: bool = False  # it works for another process, which may end it at any time
     report: dict[str, Any] | None = None  # the tool's own
+    progress: str = ""  # the tool's own too
 
 
 class Mailbox:

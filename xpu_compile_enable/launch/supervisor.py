@@ -134,6 +134,8 @@ class _Run:
             if process.pid not in watched and (name := processes.command_if_it_has_torch(process)):
                 self._sightings[process.pid, name] += 1
         steps = max((track.steps for track in self._tracks.values()), default=0)
+        words = (track.progress for track in self._tracks.values() if track.progress)
+        self._line.set_postfix_str(max(words, key=len, default=""), refresh=False)
         self._line.update(steps - self._line.n)
 
     def _is_stopped(self) -> bool:
@@ -193,9 +195,9 @@ def _progress_line(title: str, limit: Limit | None) -> tqdm:
     tqdm.set_lock(threading.RLock())  # its own would start a process on some systems
     return tqdm(
         desc=title.capitalize(),
-        bar_format="{desc}: step {n}" + (f" of {limit.steps}" if limit else ""),
+        bar_format="{desc}: step {n}" + (f" of {limit.steps}" if limit else "") + "{postfix}",
         mininterval=0.1 if sys.stderr.isatty() else 10,
-        miniters=1,
+        miniters=0,
     )
 
 

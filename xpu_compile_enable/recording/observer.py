@@ -12,6 +12,7 @@ class Observer:
     sees_operators = True  # if not, it sees only the steps, and operators run at full speed
     is_open = True  # once closed, it is shown nothing more
     has_seen_work = False  # a thread that computes nothing is left out of the run's tracks
+    progress = ""  # a few words for the progress line, where one step takes long
 
     def call_operator(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return function(*args, **kwargs)

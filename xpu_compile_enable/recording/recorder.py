@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from pathlib import Path
 from typing import Any, Callable
@@ -12,7 +11,7 @@ from torch import Tensor
 
 from ..records import events
 from ..records.events import Site, Summary
-from . import _torch_private, arguments, unwritten
+from . import _torch_private, arguments, formulas, unwritten
 from .fingerprint import Fingerprint, fingerprint, fingerprints, is_dense
 from .journal import Journal, unobserved
 from .observer import Observer
@@ -216,13 +215,8 @@ class Recorder(Journal):
         if node is None:
             return
         forward = self.count - 1  # it stands for the saved tensors, which the hooks are not shown
-        hiding = contextlib.ExitStack()
 
-        def hide(gradients: Any) -> None:
-            hiding.enter_context(_torch_private.no_dispatch_modes())
-
-        def show(results: Any, gradients: Any) -> None:
-            hiding.close()
+        def add_backward(results: Any, gradients: Any) -> None:
             if self.is_open:
                 with unobserved():
                     site = self.sites.here()
@@ -233,8 +227,7 @@ class Recorder(Journal):
                     outputs = fingerprints(made)
                     self.add(site.backward, site, 0, "", *details, outputs, writers, [forward])
 
-        node.register_prehook(hide)
-        node.register_hook(show)
+        formulas.run_unobserved(node, add_backward)
 
     def _defined_results(self, operator: Operator, result: Any) -> Any:
         results = result if isinstance(result, (tuple, list)) else (result,)

@@ -98,9 +98,13 @@ class Track(Observer):
 
     def call_operator(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         result = self.tool().call_operator(function, args, kwargs)
-        if not self._posted:
+        if not self._posted or self._has_progressed():
             self._post()
         return result
+
+    def _has_progressed(self) -> bool:
+        is_new = self._observer.progress != self._status.progress
+        return is_new and time.monotonic() > self._posted_at + _PROGRESS_EVERY
 
     def call_on_subclass(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return self.tool().call_on_subclass(function, args, kwargs)
@@ -156,6 +160,7 @@ class Track(Observer):
         if self._observer.has_seen_work and self._watch.box.folder.exists():
             if multiprocessing.current_process().daemon:
                 self._status = self._status._replace(is_helper=True)
+            self._status = self._status._replace(progress=self._observer.progress)
             self._watch.box.post(self.key, self._status)
             self._posted, self._posted_at = self._status, time.monotonic()
 

@@ -31,6 +31,10 @@ def join() -> None:
 
 
 def _start_tool(request: mailbox.Request) -> ObserverFactory:
+    if request.tool == "audit":
+        from ..audit.tool import start_audit
+
+        return start_audit(request)
     from ..recording.tool import start_check
 
     return start_check(request)

@@ -6,6 +6,7 @@ import copy
 import functools
 import operator
 import re
+import sys
 import weakref
 from typing import Any, Callable, NamedTuple
 
@@ -13,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
+from ...launch.callers import Owner, owner_of_file
 from ...recording._torch_private import schema_of
-from ...recording.sites import _Owner, _owner_of
 from .. import _torch_private, effects
 from ..calls import Call, leaves, tensors_in
 
@@ -117,11 +118,7 @@ def place_of(node: Node, compiled_module: str) -> dict[str, Any]:
     node = producer(node)
     while not node.stack_trace and node.all_input_nodes:
         node = node.all_input_nodes[0]
-    frames = [
-        frame
-        for frame in _FRAME.findall(node.stack_trace or "")
-        if _owner_of(frame[0]) is _Owner.USER
-    ]
+    frames = [frame for frame in _FRAME.findall(node.stack_trace or "") if _is_the_users(frame[0])]
     place = {"file": frames[-1][0], "line": int(frames[-1][1])} if frames else {}
     if modules := node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack"):
         path, kind = list(modules.values())[-1]
@@ -131,3 +128,10 @@ def place_of(node: Node, compiled_module: str) -> dict[str, Any]:
         root = compiled_module.partition(" ")[0].removeprefix("OptimizedModule")
         place["module"] = f"{'.'.join(filter(None, [root, *names]))} ({kind})" if names else kind
     return place
+
+
+@functools.cache
+def _is_the_users(file: str) -> bool:
+    modules = (getattr(module, "__dict__", {}) for module in [*sys.modules.values()])
+    name = next((each["__name__"] for each in modules if each.get("__file__") == file), "__main__")
+    return owner_of_file(file, name) is Owner.USER
