@@ -14,6 +14,7 @@ from unittest import mock
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map_only
 
 aten = torch.ops.aten
 _calls = itertools.count()
@@ -108,6 +109,19 @@ def in_kernel(operator: Any, kernel: Callable[..., Any], device: str) -> Iterato
         yield
     finally:
         library._destroy()
+
+
+def spoiled(
+    operator: Any, device: str, spoil: Callable[[Any], object]
+) -> contextlib.AbstractContextManager[None]:
+    """The device's kernel gives the CPU's result, after `spoil` has changed that in place."""
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        result = operator(*tree_map_only(Tensor, Tensor.cpu, args), **kwargs)
+        spoil(result)
+        return tree_map_only(Tensor, lambda tensor: tensor.to(device), result)
+
+    return in_kernel(operator, kernel, device)
 
 
 def on_device(fault: Fault, device: str) -> contextlib.AbstractContextManager[None]:

@@ -149,7 +149,7 @@ class Auditor(Observer):
             self._log.skip(name, reason)
 
     def _prepare(self, case: Case) -> tuple[bool, State | None]:
-        """Whether the call is the first of its kind, and what its inputs hold, if that is needed."""
+        """Whether the call is the first of its kind, and what its inputs hold, if needed."""
         kind = case.kind
         is_new = kind is not None and not self._kinds.is_known(kind, self._steps)
         if kind and is_new and self._kinds.is_like_a_known_one(kind, self._steps):

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..recording._torch_private import schema_of
 
+OUR_NAMESPACES = ("xpu_compile_enable", "_xpu_compile_enable")
 _ALIGNMENT = 256  # bytes; libraries choose their kernels by a pointer's alignment, up to this
 
 

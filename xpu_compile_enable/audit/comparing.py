@@ -4,7 +4,7 @@ An element's error is explained by the largest of these:
 - one rounding of the element, or of a typical element;
 - how far the exact value moves when the inputs are shaken by a rounding, which covers cancellation;
 - the error of the CPU's own kernel in the same type, which covers formulas that lose digits.
-The later ones cost further runs of the reference, so they are found only while something is in doubt.
+The later ones cost further runs of the reference, so they are found only while there is doubt.
 """
 
 from __future__ import annotations
@@ -47,8 +47,8 @@ class Verdict(NamedTuple):
     error: float = 0.0
     allowed: float = 0.0
     detail: str = ""
-    index: list[int] | None = None  # of the worst element
-    count: int = 0  # of wrong elements
+    worst_index: list[int] | None = None
+    wrong_elements: int = 0
     # For a script: the right shape, and the worst elements' flat positions, values and allowances.
     evidence: Mapping[str, Any] = {}
 
@@ -56,7 +56,7 @@ class Verdict(NamedTuple):
 def compare(
     results: Mapping[int, Tensor], roundings: Mapping[int, Rounding], reference: Reference
 ) -> dict[int, Verdict]:
-    """A verdict on each of the results, which are on the host, for which the reference has a value."""
+    """A verdict on each result for which the reference has a value. The results are on the host."""
     verdicts, doubts = {}, {}
     for number, exact in reference.exact():
         result = results[number]
@@ -102,7 +102,7 @@ def flat(tensor: Tensor) -> Tensor:
 
 
 class _Doubt:
-    """The elements of one result whose error is not yet well explained, and a sample of the rest."""
+    """The elements of one result whose error is not yet explained, and a sample of the rest."""
 
     def __init__(self, result: Tensor, exact: Tensor, rounding: Rounding) -> None:
         self._shape = (*result.shape, 2) if result.is_complex() else tuple(result.shape)

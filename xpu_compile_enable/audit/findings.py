@@ -30,6 +30,7 @@ class Finding:
     backward: str = ""  # autograd's node, in the backward pass
     node: str = ""  # in a compiled graph, the operator whose result is the first to be wrong
     deterministic: bool = False
+    served_by_plugin: bool = False  # and so not by the device's stock kernel
     reproduce: str = ""  # the folder with its inputs and its script
 
     @property

@@ -28,12 +28,16 @@ def _key(value: Any) -> Hashable:
     if isinstance(value, (list, tuple)):
         return tuple(map(_key, value))
     if isinstance(value, Tensor):
-        sizes = (value.shape, value.stride()) if is_dense(value) else ((), ())
-        return _Layout(*sizes, (value.dtype, value.device, value.layout))
+        shape, strides = (value.shape, value.stride()) if is_dense(value) else ((), ())
+        return _Layout(shape, strides, (value.dtype, value.device, value.layout))
     if isinstance(value, float) and math.isnan(value):
         return "nan"  # NaN is not equal to itself
     plain = (int, float, complex, str, torch.dtype, torch.device, torch.memory_format)
-    return value if isinstance(value, plain) else type(value)
+    return value if isinstance(value, plain) else type(value).__name__
+
+
+def _is_shape(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(size, int) for size in value)
 
 
 def _without_fractions(key: Any) -> Hashable:
@@ -60,7 +64,9 @@ class Kind:
     def __init__(self, function: Hashable, values: list[Any], settings: Hashable = None) -> None:
         self._head = function, settings, torch.are_deterministic_algorithms_enabled()
         self.exact = self._head, _key(values)
-        self.elements = max((tensor.numel() for tensor in tensors_in(values)), default=0)
+        # A factory such as `zeros` takes no tensor, only its result's shape.
+        shapes = [tensor.shape for tensor in tensors_in(values)] or filter(_is_shape, values)
+        self.elements = max(map(math.prod, shapes), default=0)
 
     def by(self, simplify: Callable[[Any], Hashable]) -> Hashable:
         return self._head, simplify(self.exact[1])
@@ -73,7 +79,7 @@ class Kinds:
         self._rough: set[Hashable] = set()
 
     def is_known(self, kind: Kind, step: int) -> bool:
-        """A fraction that changes from step to step, as Adam's step size does, makes no new kind."""
+        """A fraction that changes with each step, as Adam's step size does, makes no new kind."""
         if kind.exact in self._seen:
             return True
         return self._first_steps.get(kind.by(_without_fractions), step) < step

@@ -27,6 +27,7 @@ class Subject(NamedTuple):
     site: Site
     inputs: list[Any]
     device: torch.device
+    served_by_plugin: bool = False
 
 
 class Log:
@@ -45,9 +46,9 @@ class Log:
         write: Callable[[Path, Finding], None],
         **place: Any,
     ) -> None:
-        element = f"element {verdict.index} of " if verdict.index else ""
+        element = f"element {verdict.worst_index} of " if verdict.worst_index else ""
         detail = f"{element}result {number} {verdict.detail}"
-        facts = number, verdict.count, verdict.error, verdict.allowed, detail
+        facts = number, verdict.wrong_elements, verdict.error, verdict.allowed, detail
         self._add(WRONG, subject, *facts, write, place)
 
     def add_variation(
@@ -57,12 +58,9 @@ class Log:
         write: Callable[[Path, Finding], None],
         **place: Any,
     ) -> None:
-        detail = (
-            f"a repeat gave other bits in result {found.result}, at {found.count:,} of its elements"
-        )
-        self._add(
-            VARIES, subject, found.result, found.count, found.largest, 0, detail, write, place
-        )
+        number, count, largest = found
+        detail = f"a repeat gave other bits in result {number}, at {count:,} of its elements"
+        self._add(VARIES, subject, number, count, largest, 0, detail, write, place)
 
     def _add(
         self,
@@ -89,6 +87,7 @@ class Log:
             allowed=allowed if math.isfinite(allowed) else 0,
             detail=detail,
             backward=site.backward,
+            served_by_plugin=subject.served_by_plugin,
             deterministic=torch.are_deterministic_algorithms_enabled(),
             **{"file": site.file, "line": site.line, "module": site.module, **place},
         )

@@ -60,7 +60,7 @@ class Tracker:
 
     def state_of(self, tensors: list[Tensor]) -> State:
         """With one wait for each device and type, and no temporary tensor of any size."""
-        extremes = collections.defaultdict(list)
+        extremes: dict[Any, list[Any]] = collections.defaultdict(list)
         for tensor in filter(_can_be_read, tensors):
             if (storage := tensor.untyped_storage()) not in self._scratch:
                 extremes[tensor.device, tensor.dtype] += [(storage, x) for x in tensor.aminmax()]

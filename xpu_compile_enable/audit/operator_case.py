@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._engine.dispatch.serving import served
 from ..recording.fingerprint import is_dense
 from ..records.events import Site
 from . import effects, parts, repeating, reproduce, rounding
-from .calls import Call, Copy, is_inexact, on_host, restored, tensors_in, values_of
+from .calls import OUR_NAMESPACES, Call, Copy, is_inexact, on_host, restored, tensors_in, values_of
 from .case import Case
 from .comparing import compare
 from .findings import CannotJudge
@@ -22,7 +23,7 @@ from .references import CallReference, as_tensor
 from .repeating import Draws
 
 # Operators of other namespaces may draw numbers, or write to an input, without saying so.
-_TRUSTED = ("aten", "prims", "torchvision", "xpu_compile_enable", "_xpu_compile_enable")
+_TRUSTED = ("aten", "prims", "torchvision", *OUR_NAMESPACES)
 
 
 class OperatorCase(Case):
@@ -30,7 +31,7 @@ class OperatorCase(Case):
         super().__init__(call.function.name(), site, list(call.arguments.values()))
         self._call = self._kept = call
         self._is_dense = all(map(is_dense, call.tensors()))
-        self._reduced = 0.0
+        self._reduced, self._served_before = 0.0, sum(served.values())
         self.changes_inputs = bool(effects.written(call))
         self.kind = None
         if self.device.type not in ("cpu", "meta"):
@@ -63,6 +64,8 @@ class OperatorCase(Case):
         if self.draws:
             self.draws.end()
         _wait_for_copy(self._call)
+        is_our_operator = self._call.function.namespace in OUR_NAMESPACES
+        self._is_ours = is_our_operator or sum(served.values()) > self._served_before
         self._results = effects.results(self._call, returned)
         self._returned = len(self._results) - len(effects.written_aside(self._call, returned))
         return tensors_in(self._results), effects.scratch(self._call, returned)
@@ -107,8 +110,8 @@ class OperatorCase(Case):
         evidence = dict(worst.evidence)
         if part and number in divided:
             evidence["members"] = torch.tensor(part.members)
-            if worst.index:
-                worst = worst._replace(index=[part.members[worst.index[0]], *worst.index[1:]])
+            if index := worst.worst_index:
+                worst = worst._replace(worst_index=[part.members[index[0]], *index[1:]])
         log.add_wrong(self._subject(), number, worst, self._writer(call, number, evidence))
         return True
 
@@ -132,7 +135,7 @@ class OperatorCase(Case):
             log.add_variation(self._subject(), found, self._writer(self._kept, found.result, {}))
 
     def _subject(self) -> Subject:
-        return Subject(self.operator, self.site, self._call.tensors(), self.device)
+        return Subject(self.operator, self.site, self._call.tensors(), self.device, self._is_ours)
 
     def _writer(self, call: Call, number: int, evidence: dict[str, Any]) -> Any:
         written = None

@@ -1,4 +1,4 @@
-"""A very large call is judged on the first and last members of its batch, where those stand alone."""
+"""A very large call is judged on its batch's first and last members, if they are independent."""
 
 from __future__ import annotations
 

@@ -22,7 +22,7 @@ _WORDS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 class Variation(NamedTuple):
     result: int
-    count: int  # of elements that differ
+    differing_elements: int
     largest: float
 
 

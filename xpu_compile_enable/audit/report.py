@@ -81,18 +81,25 @@ def _table(findings: list[Finding]) -> str:
 def _advice(findings: list[Finding]) -> list[str]:
     eager = [each for each in findings if each.operator != COMPILED]
     varying = [each for each in findings if each.kind == VARIES]
-    faulty = [each for each in eager if each.kind == WRONG or each.deterministic]
+    stock = [each for each in eager if not each.served_by_plugin]
+    faulty = [each for each in stock if each.kind == WRONG or each.deterministic]
     on_xpu = [each.operator for each in faulty if each.device.startswith("xpu")]
     advice = []
     if names := [name.removeprefix("aten::") for name in on_xpu if name.startswith("aten::")]:
+        setting = f"PYTORCH_XPU_FALLBACK_OP={','.join(dict.fromkeys(names))}"
         advice.append(
-            f"To run these on the CPU, set PYTORCH_XPU_FALLBACK_OP={','.join(dict.fromkeys(names))} "
-            "and audit again. Many operators have their kernel under the `.out` form, such as "
-            "`abs.out`, so name that too. Intel's switch does not work for views, factories, random "
-            "or composite operators; for those, move the line's tensors to the CPU."
+            f"To run these on the CPU, set {setting} and audit again. Many operators have their "
+            "kernel under the `.out` form, such as `abs.out`, so name that too. Intel's switch "
+            "does not work for views, factories, random or composite operators; for those, move "
+            "the line's tensors to the CPU."
         )
     elif faulty:
         advice.append("Until the kernel is mended, run that line on the CPU, or in another type.")
+    if ours := dict.fromkeys(each.operator for each in eager if each.served_by_plugin):
+        advice.append(
+            f"The plugin's own code served {', '.join(ours)}, so please report that to "
+            "xpu-compile-enable. XPU_COMPILE_ENABLE_ROUTE=torch avoids the plugin's Triton kernels."
+        )
     if any(each.operator == COMPILED and each.kind == WRONG for each in findings):
         advice.append(
             "To keep a line from the compiler, move it into a function with "

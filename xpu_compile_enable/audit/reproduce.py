@@ -6,7 +6,7 @@ Whatever comes from the user's program enters the script through `repr`, so it s
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.fx import GraphModule
 
 from . import rounding
-from .calls import Call, Copy, on_host
+from .calls import OUR_NAMESPACES, Call, Copy, on_host
 from .findings import VARIES, Finding
 
 _OPENING = '''\
@@ -86,7 +86,10 @@ from torch import device
 
 {code}
 """
-_LIBRARIES = {"torchvision": "torchvision", "xpu_compile_enable": "xpu_compile_enable.ops.catalog"}
+_PLUGIN = """\
+# The plugin computes this call, or a part of it.
+import xpu_compile_enable
+xpu_compile_enable.enable(devices={device!r})"""
 
 
 class _Inputs:
@@ -168,17 +171,15 @@ def _write(
     inputs: _Inputs,
     imports: list[str] | None = None,
 ) -> None:
-    imports = [*(imports or [])]
-    for namespace in sorted(namespaces - {"aten", "prims"}):
-        library = _LIBRARIES.get(namespace.lstrip("_"))
-        imports.append(f"import {library}" if library else f"# Import what defines {namespace!r}.")
+    device = finding.device.partition(":")[0]
+    imports = [*(imports or []), *_imports(namespaces, finding, device)]
     place = f"{finding.file}:{finding.line} {finding.module}".strip()
     description = f"{finding.operator} at {place}: {finding.detail} (torch {torch.__version__})"
     script = _OPENING.format(
         imports="".join(f"{line}\n" for line in imports),
         description=ascii(description),
-        device=finding.device.partition(":")[0],
-        settings="\n".join(_settings(finding)),
+        device=device,
+        settings="\n".join(_settings(finding, device)),
         function=function,
         args=inputs.text(args),
         kwargs=inputs.text(kwargs),
@@ -191,9 +192,17 @@ def _write(
     (folder / "reproduce.py").write_text(script, "utf-8")
 
 
-def _settings(finding: Finding) -> list[str]:
+def _imports(namespaces: set[str], finding: Finding, device: str) -> Iterator[str]:
+    """What the operators need beyond torch."""
+    for namespace in sorted(namespaces - {"aten", "prims", *OUR_NAMESPACES}):
+        is_known = namespace == "torchvision"
+        yield "import torchvision" if is_known else f"# Import what defines {namespace!r}."
+    if finding.served_by_plugin or namespaces.intersection(OUR_NAMESPACES):
+        yield _PLUGIN.format(device=device)
+
+
+def _settings(finding: Finding, device: str) -> list[str]:
     warns = torch.is_deterministic_algorithms_warn_only_enabled()
-    device = finding.device.partition(":")[0]
     products = {"tf32": "high", "bf16": "medium"}.get(
         rounding.precision(device, "matmul"), "highest"
     )

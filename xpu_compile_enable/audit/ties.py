@@ -1,4 +1,4 @@
-"""Operators with more than one right answer. Where the device's is right, it becomes the reference."""
+"""Operators with several right answers. If the device gives one, that becomes the reference."""
 
 from __future__ import annotations
 

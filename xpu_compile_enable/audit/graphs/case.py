@@ -38,7 +38,8 @@ class GraphCase(Case):
             raise CannotJudge("it talks to other processes, so it cannot be run again")
         if not all(map(is_dense, tensors_in(boxed))):
             raise CannotJudge("it takes a sparse, nested or quantized tensor")
-        self._source, self._boxed, self._first_nan = source, boxed, None
+        self._source, self._boxed = source, boxed
+        self._first_nan: Node | None = None
         self.devices |= source.devices
         self.device = next((each for each in self.devices if each.type != "cpu"), self.device)
         self.kind = Kind(source.graph, boxed)

@@ -74,7 +74,7 @@ class GraphRun:
         return verdicts, reference
 
     def first_among(self, numbers: Iterable[int]) -> list[int]:
-        """Those of these results that are computed from none of the others, in the graph's order."""
+        """The given results that are computed from none of the others, in the graph's order."""
         by_node = {self.nodes[number]: number for number in numbers}
         affected, first = set(), []
         for node in self.source.graph.graph.nodes:

@@ -22,8 +22,8 @@ def _layer(call: Call) -> tuple[Tensor, ...]:
     layer: Any = _LAYERS[call.get("mode")]
     state = call.get("hx") if call.get("cx") is None else (call.get("hx"), call.get("cx"))
     has_biases = call.get("weight_stride0") >= 4
-    options = call.get("weight"), has_biases, call.get("num_layers"), 0.0, False
-    options += (call.get("bidirectional"),)
+    layers, is_bidirectional = call.get("num_layers"), call.get("bidirectional")
+    options = call.get("weight"), has_biases, layers, 0.0, False, is_bidirectional
     if sizes := call.get("batch_sizes"):
         return tuple(layer(call.get("input"), torch.tensor(sizes), state, *options))
     return tuple(layer(call.get("input"), state, *options, call.get("batch_first")))
