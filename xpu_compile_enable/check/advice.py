@@ -146,7 +146,8 @@ def _for_cause(comparison: Comparison, difference: Difference, wording: Wording)
     if difference.cause == "kernel":
         return _for_kernel(event, changed=changes.can_change_bits(comparison))
     if difference.cause == "random-state":
-        if difference.first and difference.first.state and difference.first.state == event.state:
+        has_same_seed = difference.first and event.state and difference.first.state == event.state
+        if has_same_seed and wording is not TWO_CALLS:  # a second call goes on from the first
             return (
                 "The seed is the same, so something before this line drew more or fewer numbers: "
                 "another thread, a draw of another size, or a state that was loaded."

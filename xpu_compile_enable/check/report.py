@@ -44,7 +44,9 @@ def text(comparison: Comparison, wording: Wording) -> str:
             (name, f"{wording.first}: {_value(old)}; {wording.second}: {_value(new)}")
             for name, (old, new) in changed.items()
         ]
-        paragraphs += ["They were not made alike, which alone can change the bits:", table(rows)]
+        may_explain = comparison.difference and changes.can_change_bits(comparison)
+        warning = ", which alone can change the bits" if may_explain else ""
+        paragraphs += [f"They were not made alike{warning}:", table(rows)]
     return "\n\n".join([*paragraphs, *_remarks(comparison.second, comparison)])
 
 
@@ -79,9 +81,9 @@ def _headline(comparison: Comparison, wording: Wording) -> str:
         count(comparison.operators, "operator"),
         count(comparison.steps, "optimizer step"),
     )
-    resumed = f"This run resumes the saved one at step {comparison.resumed_at}. " * bool(
-        comparison.resumed_at
-    )
+    resumed = ""
+    if comparison.resumed_at:
+        resumed = f"This run resumes the saved one at step {comparison.resumed_at}.\n"
     if not comparison.difference:
         if comparison.weights_only:
             return f"REPEATABLE. {resumed}The weights agree in every bit: {steps}."

@@ -158,7 +158,12 @@ class _Tracer:
             [*e.keeps, *(e.writers[p] for p in places if p < len(e.writers))]
             for e in (first, second)
         ]
-        return self._earliest(*read) or self._through_a_number(first, second)
+        root = self._earliest(*read)
+        # Views that only one run took, as a validation does of its data, changed no index.
+        picks_another_part = not second.outputs and first.numbers != second.numbers
+        if root and picks_another_part and root.difference.cause == "control-flow":
+            root = None
+        return root or self._through_a_number(first, second)
 
     def _through_a_number(self, first: Event, second: Event) -> Root | None:
         """A number that `item()` gave may come back as an argument, or as a generator's seed."""

@@ -193,10 +193,12 @@ class _Run:
 def _progress_line(title: str, limit: Limit | None) -> tqdm:
     """On a terminal it changes often. A log gets an update now and then."""
     tqdm.set_lock(threading.RLock())  # its own would start a process on some systems
+    is_log = not sys.stderr.isatty()
+    of_limit = f" of {limit.steps}" if limit else ""
     return tqdm(
         desc=title.capitalize(),
-        bar_format="{desc}: step {n}" + (f" of {limit.steps}" if limit else "") + "{postfix}",
-        mininterval=0.1 if sys.stderr.isatty() else 10,
+        bar_format="{desc}: step {n}" + of_limit + "{postfix}" + "\n" * is_log,
+        mininterval=30 if is_log else 0.1,
         miniters=0,
     )
 

@@ -65,7 +65,7 @@ def _opened(written_since: int, file: Any, mode: str = "r", *_: Any, **__: Any) 
 
 
 def _listed(path: Any = None) -> None:
-    if isinstance(path, int) or not (where := _place_for("listing")):
+    if isinstance(path, int) or log.is_ours(path) or not (where := _place_for("listing")):
         return
     names = [*map(os.fsencode, _list_folder(path))]
     if len(names) > 1:

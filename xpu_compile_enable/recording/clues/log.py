@@ -16,6 +16,7 @@ from .. import observer
 
 _PER_LINE = 8  # clues of one kind, in one process. A line that runs for each sample says no more
 _DEEPEST = 12
+_COMPILERS = ("torch._dynamo.output_graph", "torch._dynamo.convert_frame", "torch._inductor")
 
 _folder: Path | None = None
 _counts: collections.Counter[Any] = collections.Counter()
@@ -30,6 +31,11 @@ class Place(NamedTuple):
 def start(folder: Path) -> None:
     global _folder
     _folder = folder
+
+
+def is_ours(folder: Any) -> bool:
+    """Whether this is the run's scratch folder, which only the recorder looks into."""
+    return folder is not None and os.fsdecode(folder).rstrip(os.sep) == str(_folder)
 
 
 def place() -> Place | None:
@@ -50,8 +56,6 @@ def place() -> Place | None:
             )
     return Place(tuple(stack[:_DEEPEST]), inner, library)
 
-
-_COMPILERS = ("torch._dynamo.output_graph", "torch._dynamo.convert_frame", "torch._inductor")
 
 
 def is_wanted(kind: str, where: Place, most: int = _PER_LINE) -> bool:
