@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import time
 from pathlib import Path
 
 import pytest
@@ -65,12 +66,23 @@ class Checker:
     def __init__(self, folder, scratch):
         self.folder, self.scratch = folder, scratch
 
-    def write(self, code):
-        (self.folder / "train.py").write_text(textwrap.dedent(code))
+    def write(self, *parts):
+        (self.folder / "train.py").write_text("".join(map(textwrap.dedent, parts)))
 
     def line_of(self, text):
         lines = (self.folder / "train.py").read_text().splitlines()
         return next(number for number, line in enumerate(lines, 1) if text in line)
+
+    def survivors(self):
+        """Of the processes that left their id here. One that only awaits its parent is dead."""
+        files = [Path(f"/proc/{path.stem}/stat") for path in self.folder.glob("*.pid")]
+        assert files
+        for _ in range(100):
+            alive = [file for file in files if file.exists() and ") Z " not in file.read_text()]
+            if not alive:
+                break
+            time.sleep(0.02)
+        return alive
 
     def start(self, *arguments, **variables):
         return subprocess.Popen(
@@ -89,6 +101,9 @@ class Checker:
         self.stdout, self.stderr = process.communicate()
         assert process.returncode == status, self.stdout + self.stderr
         return json.loads(self.stdout) if self.stdout.startswith("{") else self.stdout
+
+    def difference(self, *arguments, **variables):
+        return self("--json", *arguments, status=1, **variables)["difference"]
 
 
 @pytest.fixture

@@ -30,18 +30,6 @@ TRAINING = """
 """
 
 
-def survivors(folder):
-    """Of the processes that left their id there. One that only awaits its parent is dead."""
-    files = [Path(f"/proc/{path.stem}/stat") for path in folder.glob("*.pid")]
-    assert files
-    for _ in range(100):
-        alive = [file for file in files if file.exists() and ") Z " not in file.read_text()]
-        if not alive:
-            break
-        time.sleep(0.02)
-    return alive
-
-
 def leftovers(check):
     return [path.name for path in check.scratch.iterdir() if "torchinductor" not in path.name]
 
@@ -56,7 +44,7 @@ def test_it_finds_a_loaders_difference_and_leaves_nothing_behind(check):
         *(check.line_of("backward"), 3, "Linear"),
     ]
     assert "Run 2 of 2: step 10 of 10" in check.stderr and "NOT REPEATABLE" in check.stderr
-    assert not survivors(check.folder) and not leftovers(check)
+    assert not check.survivors() and not leftovers(check)
 
 
 def test_a_saved_run_is_compared_over_its_own_steps(check):
@@ -84,25 +72,6 @@ def test_a_damaged_record_may_be_replaced_and_any_name_is_printed(check):
     report = check("--save", path.name, "train.py", status=0, PYTHONIOENCODING="ascii")
     assert "Saved one run to gr" in report
     Record(path).read_through()
-
-
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_training_in_a_further_process_is_no_pass(method, check):
-    check.write(f"""
-        import multiprocessing, os, torch
-
-        def train():
-            open(f"{{os.getpid()}}.pid", "w").close()
-            optimizer = torch.optim.SGD([torch.ones(1, requires_grad=True)])
-            while True:
-                optimizer.step()
-
-        if __name__ == "__main__":
-            torch.ones(1)
-            multiprocessing.get_context("{method}").Process(target=train).start()
-    """)
-    assert "trains in a further process" in check("--json", "train.py", status=2)["error"]
-    assert not survivors(check.folder)
 
 
 def test_simulate_lists_its_obstacles_even_if_the_script_stops_at_one(check):
@@ -172,7 +141,7 @@ def interrupt(check, process, number, *, once_there_are):
     finally:
         process.terminate()
     assert process.returncode == 130
-    assert not survivors(check.folder)
+    assert not check.survivors()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
@@ -236,7 +205,7 @@ def test_it_names_the_rank_where_the_difference_began(check):
     report = check("--seed=0", "--steps=4", "--json", *TORCHRUN, "train.py", status=1, RANK="1")
     found = [report["difference"][key] for key in ("process", "cause", "step", "line")]
     assert found == ["rank 1", "data", 2, check.line_of("* os.getpid()")]
-    assert not survivors(check.folder)
+    assert not check.survivors()
 
 
 @pytest.mark.slow

@@ -82,7 +82,9 @@ def _line_up(runs: tuple[Record, Record], old: str, new: str) -> int:
             candidates.append((is_equal, has_same_state, -event.step))
             is_reached = False
         is_reached |= weights_digest(event) == start
-    return -max(candidates)[-1] if candidates else 0
+    if candidates:
+        return -max(candidates)[-1]
+    return runs[0].processes[old].steps if is_reached else 0  # it starts where the saved run ended
 
 
 def _size(event: Event) -> int:

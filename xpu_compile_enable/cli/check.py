@@ -85,6 +85,11 @@ def _check(options: argparse.Namespace, words: list[str], scratch: Path) -> int:
             comparison = compare_weights(first, last, may_resume=bool(saved))
         else:
             comparison = compare(first, last)
+        if comparison.resumed_at and comparison.resumed_at >= first.steps:
+            raise CannotStart(
+                f"this run starts from the weights with which {options.against} ends, so there is "
+                "no step to compare. Resume from an earlier checkpoint, or save a longer run."
+            )
         differs = comparison.difference is not None
         text = report.text(comparison, words_for)
         found = json_report.of_comparison(comparison, words_for)

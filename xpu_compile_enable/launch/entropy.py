@@ -34,12 +34,22 @@ def derive_from(seed: int) -> None:
     def on_numpy(module: ModuleType) -> None:
         # Each of NumPy's ways to seed from the system ends in this function.
         module.bit_generator.randbits = derived
+        wrap_native_method(module.MT19937, "_legacy_seeding", _seed_and_rewind)
 
     wrap_python_seeding(seed_python)
     wrapt.register_post_import_hook(on_numpy, "numpy.random")
     wrapt.register_post_import_hook(
         lambda torch: wrap_native_method(torch.Generator, "seed", seed_torch), "torch"
     )
+
+
+def _seed_and_rewind(original: Any, bits: Any, seed: Any) -> None:
+    """NumPy's bare `seed()` keeps its position, which depends on a worker's earlier tasks."""
+    original(bits, seed)
+    if seed is None:
+        state = bits.state
+        state["state"]["pos"] = len(state["state"]["key"])
+        bits.state = state
 
 
 def wrap_python_seeding(wrapper: Callable[..., None]) -> None:

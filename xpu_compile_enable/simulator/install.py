@@ -7,7 +7,7 @@ import time
 
 import torch
 
-from . import compiler_stand_ins, kernels, torch_xpu
+from . import compiler_stand_ins, kernels, ranks, torch_xpu
 from .build import build_library
 
 
@@ -20,6 +20,7 @@ def install() -> None:
     kernels.install()
     torch_xpu.install()
     compiler_stand_ins.install()
+    ranks.install()
 
 
 def _check_process() -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from typing import TYPE_CHECKING
 
 from wrapt import register_post_import_hook
@@ -20,7 +21,7 @@ def join() -> None:
     register_post_import_hook(lambda torch: _autoload(), "torch")
     children.keep_in_the_run()
     if environment.SIMULATE in os.environ:
-        register_post_import_hook(lambda torch: simulate_xpu(), "torch")
+        register_post_import_hook(lambda torch: _simulate(), "torch")
     if seeding.VARIABLE in os.environ:
         seeding.seed_this_process()
     if mailbox.VARIABLE in os.environ:
@@ -28,6 +29,14 @@ def join() -> None:
 
         request = mailbox.Request.from_environment()
         watch_this_process(request, _start_tool(request))
+
+
+def _simulate() -> None:
+    try:
+        simulate_xpu()
+    except RuntimeError as error:  # a traceback would only point at the program's `import torch`
+        print(f"xpu-compile-enable: error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
 
 
 def _start_tool(request: mailbox.Request) -> ObserverFactory:

@@ -57,7 +57,6 @@ def place() -> Place | None:
     return Place(tuple(stack[:_DEEPEST]), inner, library)
 
 
-
 def is_wanted(kind: str, where: Place, most: int = _PER_LINE) -> bool:
     """Counts a clue of this kind at this place, and says whether it is still among the first."""
     _counts[kind, where] += 1

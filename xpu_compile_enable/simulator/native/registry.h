@@ -55,6 +55,10 @@ class Registry {
     auto lazy = self.lazy_.find(c10::toString(op.operator_name()));
     if (lazy != self.lazy_.end()) return Kernel(lazy->second)(op, keys, stack);
 
+    TORCH_CHECK(
+        op.operator_name().getNamespace() != "c10d",
+        "The simulated XPU cannot communicate between ranks. This is a limit of the simulator: "
+        "start one process, or keep the tensors on the CPU and use gloo.");
     // Every operator that we know Intel to lack has a CPU kernel or lies outside aten. So if any
     // other operator gets here, the simulator is what lacks it.
     TORCH_CHECK_NOT_IMPLEMENTED(
