@@ -106,8 +106,18 @@ class Checker:
         return self("--json", *arguments, status=1, **variables)["difference"]
 
 
+def checker_in(folder):
+    # Not within the folder: a loader's worker puts a socket there, whose path has a short limit.
+    with tempfile.TemporaryDirectory() as scratch:
+        yield Checker(folder, Path(scratch))
+
+
 @pytest.fixture
 def check(tmp_path):
-    # Not within tmp_path: a loader's worker puts a socket there, whose path has a short limit.
-    with tempfile.TemporaryDirectory() as scratch:
-        yield Checker(tmp_path, Path(scratch))
+    yield from checker_in(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def shared_check(tmp_path_factory):
+    """For tests that compare with one saved run."""
+    yield from checker_in(tmp_path_factory.mktemp("shared"))

@@ -2,6 +2,8 @@
 
 import collections
 import dataclasses
+import decimal
+import fractions
 import itertools
 import threading
 import types
@@ -88,7 +90,11 @@ class Result:
     [
         float,
         np.float32,
+        decimal.Decimal,
+        fractions.Fraction,
         Result,
+        lambda x: {1: x}.values(),
+        lambda x: (None, 1) if x else (1, None),
         lambda x: {"array": np.full(2000, x)},
         lambda x: np.array([np.full(2, x), np.ones(3)], dtype=object),
         lambda x: Image.new("L", (2, 2), x),
@@ -102,6 +108,35 @@ def test_the_returned_value_is_compared(wrap):
     clock, kept = itertools.count(), []
     assert "operator return" in report_of(lambda: (torch.ones(2), wrap(next(clock))))
     assert_repeatable(lambda: kept.append(wrap(1)) or (torch.ones(2), kept[-1]))  # at a new address
+
+
+def test_the_arguments_are_compared_afterwards():
+    clock = itertools.count()
+
+    def update(model):
+        model(torch.ones(2)).sum().backward()
+        model.weight.detach().numpy()[0] -= next(clock)
+
+    assert "operator arguments afterwards" in report_of(update, torch.nn.Linear(2, 2))
+
+
+def test_a_thread_is_followed():
+    clock = itertools.count()
+
+    def in_a_thread():
+        thread = threading.Thread(target=lambda: torch.ones(2) * next(clock))
+        thread.start(), thread.join()
+
+    assert "process main, thread 1" in report_of(in_a_thread)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_models_first_calls_are_no_difference():
+    layers = torch.nn.Linear(2, 2), torch.nn.GELU(), torch.nn.Linear(2, 2), torch.nn.Tanh()
+    model = torch.jit.script(torch.nn.Sequential(*layers))
+    assert_repeatable(
+        lambda: torch.autograd.grad(model(torch.ones(2, 2)).sum(), [*model.parameters()])
+    )
 
 
 def test_a_module_is_copied_like_an_argument():

@@ -106,10 +106,12 @@ def _trace_of(difference: Difference) -> Trace:
     return Trace([root], root)
 
 
-def _precedence(trace: Trace) -> tuple[int, int, bool]:
+def _precedence(trace: Trace) -> tuple[int, int, bool, bool]:
     """Among equals, the track that started first is taken."""
     assert trace.chosen is not None
-    return trace.reach, trace.chosen.collectives, trace.chosen.difference.cause == "data"
+    difference = trace.chosen.difference
+    may_be_inherited = difference.event.operator == events.AT_EXIT  # from the parent, by a fork
+    return trace.reach, trace.chosen.collectives, may_be_inherited, difference.cause == "data"
 
 
 def _steps_until_weights_differ(runs: _Runs, track: str) -> int | None:

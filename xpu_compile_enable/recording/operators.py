@@ -90,6 +90,7 @@ class Operator(NamedTuple):
     overwritten: tuple[tuple[int, str], ...] = ()  # those of `written` that it does not read
     gathers: bool = False
     only_moves: bool = False
+    is_pointwise: bool = False  # each value of each input reaches the result
 
 
 @functools.cache
@@ -121,4 +122,5 @@ def describe(function: Any) -> Operator:
         ),
         gathers=name in _GATHER.split(),
         only_moves=name in _MOVE.split(),
+        is_pointwise=torch.Tag.pointwise in function.tags and name not in _MOVE.split(),
     )

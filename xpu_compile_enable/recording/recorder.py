@@ -130,6 +130,12 @@ class Recorder(Journal):
         picks = operator.gathers and tensors[0].numel() > _SMALL_SOURCE
         unread = arguments.overwritten(operator, args, kwargs) if operator.overwritten else []
         inputs, writers, allocation = self._read(tensors[picks:] if computes else [], unread)
+        # `empty * 0` gives the same for both fills, but not for a NaN that real memory may hold.
+        is_garbage = bool(allocation and operator.is_pointwise) and any(
+            unwritten.is_all_unwritten(tensor)
+            for tensor in tensors
+            if not any(tensor is each for each in unread)
+        )
 
         result = function(*args, **kwargs)
 
@@ -157,6 +163,7 @@ class Recorder(Journal):
                 keeps += writers
             else:
                 outputs = fingerprints(results) + ([arguments.checksum(numbers)] if numbers else [])
+                outputs += [self._fill] if is_garbage else []
             if picks:  # what was picked stands for the source
                 is_whole = not (allocation and unwritten.within(results[0]))
                 inputs.insert(0, outputs[0] if is_whole else events.UNWRITTEN)

@@ -46,8 +46,10 @@ def allocate(function: Any, args: Any, kwargs: Any, fill: int, site: Callable[[]
         if new.dtype.is_floating_point and not holds_floats:
             new = new.view(torch.uint8)
         new.fill_((_FLOATS if holds_floats else _INTEGERS)[fill])
-        if holds_floats:  # a softmax or a normalisation would cancel a constant
+        # A softmax would cancel a constant, and a sum may cancel mixed signs: each run gets one.
+        if holds_floats and fill == 0:
             new[1::2].neg_()
+            new[3::7].neg_()  # so that a matrix's columns are not constant either
         _allocations[storage] = Allocation(site(), fill, holds_floats, is_untouched=not kept)
     return result
 
@@ -63,6 +65,14 @@ def within(tensor: Tensor) -> Allocation | None:
     if tensor.nbytes == storage.nbytes() and tensor.is_contiguous():
         _allocations.pop(storage, None)
     return None
+
+
+def is_all_unwritten(tensor: Tensor) -> bool:
+    """Of a tensor of floats. Real values may equal the fill here and there, but not everywhere."""
+    allocation = within(tensor)
+    if not (allocation and allocation.holds_floats and tensor.dtype in _FLOAT_TYPES):
+        return False
+    return bool((tensor.abs() == abs(_FLOATS[allocation.fill])).all())
 
 
 def may_be_within(tensor: Tensor) -> Allocation | None:

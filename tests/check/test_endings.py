@@ -1,0 +1,71 @@
+"""A change after the last operator shows in what the run saves, or in its parameters at exit."""
+
+import io
+import time
+
+import pytest
+import torch
+
+from xpu_compile_enable.check import notes
+from xpu_compile_enable.check.compare import compare
+
+
+def pruned(run):
+    weight = torch.ones(4)
+    weight.numpy()[run] = 0
+    return weight
+
+
+@pytest.mark.parametrize(
+    "checkpoint",
+    [
+        lambda run: {"model": {"weight": pruned(run)}},
+        lambda run: [torch.ones(1), pruned(run).numpy()],
+        lambda run: {"weight": torch.ones(1), "accuracy": 0.5 + run},
+    ],
+    ids=["tensor", "array", "number"],
+)
+def test_what_torch_saves_is_compared(checkpoint, difference_of, marked_line):
+    def save(run):
+        torch.save(checkpoint(run), io.BytesIO())  # here
+
+    event = difference_of(save).event
+    assert (event.operator, event.site.line) == ("torch.save", marked_line())
+    assert difference_of(lambda run: save(0)) is None
+
+
+def test_what_safetensors_saves_is_compared(difference_of, tmp_path):
+    safetensors = pytest.importorskip("safetensors.torch")
+
+    def save(run):
+        safetensors.save_file({"weight": pruned(run)}, tmp_path / "saved")
+
+    assert difference_of(save).event.operator == "safetensors.save"
+    assert safetensors.load_file(tmp_path / "saved")["weight"].tolist() == [1, 0, 1, 1]
+
+
+def test_a_checkpoints_date_and_folder_get_a_note(record_of):
+    def save(run):
+        torch.save({"weight": pruned(0), "at": time.time(), "in": f"runs/{run}"}, io.BytesIO())
+
+    comparison = compare(record_of(save, 0), record_of(save, 1))
+    assert comparison.difference is None
+    assert "other text or times" in notes.of_run(comparison.second, comparison)[-1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [(), ("--weights",)])
+def test_a_write_in_atexit_shows_even_if_the_model_was_local(options, check):
+    check.write("""
+        import atexit, os, torch
+
+        def main():
+            model = torch.nn.Linear(2, 2)
+            model(torch.ones(2)).sum().backward()
+            torch.optim.SGD(model.parameters()).step()
+            atexit.register(model.bias.detach().numpy().fill, os.getpid())
+
+        main()
+    """)
+    text = check("--seed=0", *options, "train.py", status=1)
+    assert "differ at the exit" in text
