@@ -48,8 +48,8 @@ def allocate(function: Any, args: Any, kwargs: Any, fill: int, site: Callable[[]
         new.fill_((_FLOATS if holds_floats else _INTEGERS)[fill])
         # A softmax would cancel a constant, and a sum may cancel mixed signs: each run gets one.
         if holds_floats and fill == 0:
-            new[1::2].neg_()
-            new[3::7].neg_()  # so that a matrix's columns are not constant either
+            for period in (2, 3, 7):  # so that a matrix's columns are not constant either
+                new[::period].neg_()
         _allocations[storage] = Allocation(site(), fill, holds_floats, is_untouched=not kept)
     return result
 
