@@ -11,11 +11,10 @@ from collections.abc import Iterator
 from typing import Any, Callable
 
 import torch
-import torch.nn.functional as F
 from measuring import kernel_ms, parser_for, peak_mib, save, set_mode, wall_ms
 
 from xpu_compile_enable.ops.catalog import FAMILIES
-from xpu_compile_enable.ops.samples import Sample, learned
+from xpu_compile_enable.ops.samples import Sample
 
 ROUNDS = 3
 # These are also timed in bfloat16, and in channels_last.
@@ -26,11 +25,6 @@ IN_EVERY_FORM = (
 # torchvision's deterministic roi_align compiles for each case, and asks for terabytes in some.
 # So it is timed on this one case only.
 UPSTREAM_ROI_ALIGN = "roi_align box_head"
-ATTENTION = Sample(
-    "attention, which is left to torch",
-    F.scaled_dot_product_attention,
-    lambda: tuple(learned(8, 12, 1024, 64, seed=seed) for seed in range(3)),
-)
 
 
 def cases() -> Iterator[tuple[str, Sample, torch.dtype, bool]]:
@@ -39,8 +33,6 @@ def cases() -> Iterator[tuple[str, Sample, torch.dtype, bool]]:
         if sample.name in IN_EVERY_FORM:
             yield f"{sample.name}, bfloat16", sample, torch.bfloat16, False
             yield f"{sample.name}, channels_last", sample, torch.float32, True
-    yield ATTENTION.name, ATTENTION, torch.float32, False
-    yield f"{ATTENTION.name}, bfloat16", ATTENTION, torch.bfloat16, False
 
 
 def both_passes(

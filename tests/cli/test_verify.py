@@ -34,13 +34,15 @@ def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command)
     stock = {name: row["stock"]["verdict"] for name, row in rows.items()}
     assert stock["grid_sample 3-D"] == stock["autocast ps_roi_pool"] == "raises"
     assert stock["roi_pool"] == ("varies" if torch.__version__ >= "2.7" else "raises")
+    has_onednn = "2.7" <= torch.__version__ < "2.15"
+    assert stock["attention, no gradient"] == ("varies" if has_onednn else "ok")
     assert stock["sparse embeddings"] == ("ok" if torch.__version__ >= "2.6" else "raises")
     assert stock["Mask R-CNN, trained twice"] == ("raises" if torch.__version__ >= "2.6" else "ok")
 
 
 def test_every_patch_that_a_user_can_feel_has_a_row():
     only_for_the_torchvision_route = {"is_compile_supported", "hash_storage", "roi_align_gate"}
-    need_inductor = {"compiled_scans", "compiled_tuning"}
+    need_inductor = {"compiled_scans", "compiled_tuning", "compiled_flex_attention"}
     names = {patch.name for patch in xce.status()} - only_for_the_torchvision_route - need_inductor
     assert {check.patch for check in checks.CHECKS} == names
 
@@ -158,3 +160,14 @@ def test_a_kernel_that_cannot_build_passes_with_advice(pool3d_with):
     status, output = pool3d_with(without_a_compiler)
     assert status == 0
     assert all(words in output for words in ("unbuilt ok", "Failed to find C++", "apt install g++"))
+
+
+def test_attention_is_timed_in_two_types(xpu, monkeypatch):
+    from xpu_compile_enable.cli.verify import timings
+    from xpu_compile_enable.ops import attention
+
+    monkeypatch.setattr(timings, "_NAMES", [name for name in timings._NAMES if name == "attention"])
+    monkeypatch.setattr(attention, "BENCHMARKS", attention.SAMPLES)
+    times = list(timings.measure(xpu))
+    assert [time["name"] for time in times] == ["attention", "attention, bfloat16"]
+    assert all(time["stock_ms"] > 0 and time["plugin_ms"] > 0 for time in times)

@@ -29,7 +29,7 @@ PATCH_FOLDERS = ("_core", "_engine", "compiled", "fixes", "ops", "primitives", "
 # Between them, these samples reach every name that is used during an operator's call.
 USERS_OF_NAMES = (
     "roi_align", "interpolate bilinear", "pad replicate 1-D", "max_pool3d", "max_unpool2d",
-    "ctc_loss", "put_",
+    "ctc_loss", "put_", "attention",
 )  # fmt: skip
 CACHES = (
     torch_private._stop_tracing, torch_private._mode_stack, torch_private._assert_async,

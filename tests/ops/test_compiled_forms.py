@@ -5,15 +5,13 @@ import gc
 import importlib
 import pkgutil
 import re
-import subprocess
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import pytest
 import torch
-from support.catalog import SAMPLES
+from support.catalog import SAMPLES, dtype_with_kernels
 from support.comparing import determinism, recording
+from support.intel_cpu.ocloc import build
 
 import xpu_compile_enable as xce
 from xpu_compile_enable import primitives
@@ -34,9 +32,9 @@ def kernels(device):
     for module in pkgutil.walk_packages(primitives.__path__, f"{primitives.__name__}."):
         importlib.import_module(module.name)
     with xce.enabled(devices=device), determinism():
-        for _, sample in SAMPLES:
+        for family, sample in SAMPLES:
             if sample.without != device:
-                sample.run(device)
+                sample.run(device, dtype_with_kernels(family, sample))
     return {k.jit.__name__: k for k in gc.get_objects() if type(k) is Kernel}
 
 
@@ -90,15 +88,6 @@ def test_the_self_check_builds_the_very_kernels_that_a_call_then_needs(
     assert {choice.route for choice in choices.settled.values()} == {"triton"}
 
 
-def build(spirv, family):
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "kernel.spv").write_bytes(spirv)
-        command = ["ocloc", "compile", "-spirv_input", "-file", "kernel.spv", "-device", family]
-        result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout + result.stderr
-
-
 @pytest.fixture
 def intel(request):
     if not request.config.getoption("--intel"):
@@ -107,12 +96,15 @@ def intel(request):
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_no_kernel_spills_registers_on_intel_gpus(intel, kernels, family):
-    """Each form that has run in this process, but those in float64, which Arc lacks."""
+    """Each form that has run in this process, but those in float64, which Arc lacks.
+
+    A GPU gets other forms of the matrix products: test_attention_on_matrix_units.py builds those.
+    """
     forms = {
         form.hash: form
         for kernel in kernels.values()
         for form in compiled_forms(kernel)
-        if "f64" not in form.asm["ttir"]
+        if "f64" not in form.asm["ttir"] and "tt.dot" not in form.asm["ttir"]
     }.values()
     with ThreadPoolExecutor(2) as pool:
         logs = pool.map(

@@ -67,6 +67,8 @@ def test_samples(ours_on_a_gpu, family, op_db):
             for sample in itertools.islice(samples, SAMPLES_OF_AN_ENTRY):
                 if ours.device == "cuda" and sample.input.dim() == 0:
                     continue  # torch's own deterministic scatter fails on a scalar
+                if sample.kwargs.get("dropout_p"):
+                    continue  # each attention kernel draws a mask of its own
                 calls.clear()
                 expected = [result.cpu() for result in both_passes(op, sample, reference)]
                 if rows := [row for row, *_ in calls if row.devices([ours.device])]:

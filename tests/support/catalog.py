@@ -9,11 +9,11 @@ from torch.utils._pytree import tree_map_only
 
 import xpu_compile_enable as xce
 from xpu_compile_enable._core.settings import DEVICES
-from xpu_compile_enable._core.torch_private import find_operator, register_kernel
+from xpu_compile_enable._core.torch_private import composite_kernel, find_operator, register_kernel
 from xpu_compile_enable._core.undo import Undo
 from xpu_compile_enable._engine.dispatch.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES
-from xpu_compile_enable.ops.family import Trait
+from xpu_compile_enable.ops.family import Composite, Trait
 
 SAMPLES = [(family, sample) for family in FAMILIES for sample in family.module.SAMPLES]
 every_sample = pytest.mark.parametrize(
@@ -35,6 +35,8 @@ def watching(family):
             calls.append((row, form, *tree_map_only(torch.Tensor, torch.clone, (args, kwargs))))
         inside.append(row)
         try:
+            if isinstance(row, Composite):
+                return composite_kernel(form.name)(*args, **kwargs)
             return find_operator(form.name).redispatch(keyset.remove(key), *args, **kwargs)
         finally:
             inside.pop()
@@ -44,7 +46,8 @@ def watching(family):
         for row in family.operators_on(DEVICES):
             for form in forms_of(row.name):
                 watcher = functools.partial(watch, row, form)
-                register_kernel(undo, form.name, "BackendSelect", watcher, with_keyset=True)
+                place = "AutogradCPU" if isinstance(row, Composite) else "BackendSelect"
+                register_kernel(undo, form.name, place, watcher, with_keyset=True)
         yield calls
 
 
@@ -61,6 +64,12 @@ def has_trait(family, sample, trait):
     if not any(row.traits & trait for row in family.operators):
         return False
     return any(row.traits & trait for row, *_ in stock_calls(family, sample))
+
+
+def dtype_with_kernels(family, sample):
+    """A type in which the route "auto" launches the sample's kernels, on any GPU."""
+    needs_half = has_trait(family, sample, Trait.NEEDS_MATRIX_UNITS)
+    return torch.bfloat16 if needs_half else torch.float32
 
 
 def launches_a_kernel(family, sample):

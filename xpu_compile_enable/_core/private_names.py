@@ -18,7 +18,17 @@ from .patch import Unsupported
 
 CATALOG = "the catalog's patches"
 _COMPILED, _SCANS, _TUNING = "compiled_operators", "compiled_scans", "compiled_tuning"
+_FLEX = "compiled_flex_attention"
 _TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
+# The names that only attention cannot do without. Plans use the first too, where it exists.
+FOR_ATTENTION = (
+    "torch._C:_AutoDispatchBelowAutograd",
+    "torch._C:_get_dispatch_mode",
+    "torch._C:_TorchDispatchModeKey.PROXY",
+    "torch._guards:CompileContext.try_get",
+    "torch._subclasses.fake_tensor:FakeTensor",
+    "torch._subclasses.functional_tensor:FunctionalTensor",
+)
 
 # Each name is "module:attribute", with the patches that may be lost if torch drops the name.
 ESSENTIAL: dict[str, tuple[str, ...]] = {
@@ -28,18 +38,19 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     "torch._C:DispatchKey": (CATALOG, _COMPILED, "autocast"),
     "torch._C:DispatchKeySet": (CATALOG, "autocast"),
     "torch._C:DispatchKeySet.remove": (CATALOG,),
-    "torch._C:_are_functorch_transforms_active": ("roi_align",),
+    "torch._C:_are_functorch_transforms_active": ("roi_align", "attention"),
+    **dict.fromkeys(FOR_ATTENTION, ("attention",)),
     "torch._ops:OpOverload._schema": (CATALOG, _COMPILED),
     "torch._ops:OpOverload.redispatch": (CATALOG,),
     "torch._ops:OpOverload._op_dk": ("roi_align", _COMPILED),
-    "torch._ops:OpOverload.decompose": ("sparse_embedding",),
+    "torch._ops:OpOverload.decompose": ("sparse_embedding", "attention"),
     "torch._ops:OpOverload.py_kernels": (_COMPILED,),
     "torch._ops:OpOverload._dispatch_cache": (_COMPILED,),
     "torch:ops.aten._ctc_loss": ("ctc_loss",),
-    "torch.library:_impls": ("autocast", "sparse_embedding"),
-    "torch.library:Library._op_impls": ("autocast", "sparse_embedding"),
+    "torch.library:_impls": ("autocast", "sparse_embedding", "attention"),
+    "torch.library:Library._op_impls": ("autocast", "sparse_embedding", "attention"),
     # With CUDA selected, the patches for torchvision's operators need this name too.
-    "torch._prims_common:alert_not_deterministic": (_COMPILED,),
+    "torch._prims_common:alert_not_deterministic": (_COMPILED, _FLEX),
     "torch.utils._content_store:hash_storage": ("hash_storage",),
     "torch._dynamo.utils:is_compile_supported": ("is_compile_supported",),
     "torch._dynamo.utils:has_triton": ("is_compile_supported",),
@@ -49,13 +60,15 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     "torch.fx.experimental.symbolic_shapes:statically_known_true": (_COMPILED,),
     "torch._inductor.lowering:lowerings": (_COMPILED,),
     "torch._inductor.lowering:fallbacks": (_COMPILED,),
-    "torch._inductor.codecache:FxGraphHashDetails.__init__": (_COMPILED, _SCANS),
+    "torch._inductor.codecache:FxGraphHashDetails.__init__": (_COMPILED, _SCANS, _FLEX),
     "torch._inductor.ir:Scan.create": (_SCANS,),
     "torch._inductor.ir:Scan.num_splits": (_SCANS,),
     "torch._inductor.ir:Scan.num_splits.device": (_SCANS,),
     "torch._inductor.ir:Scan.num_splits.dtype": (_SCANS,),
     "torch._inductor.virtualized:V": (_SCANS,),
     "torch._inductor.graph:GraphLowering.current_node": (_SCANS,),
+    "torch._inductor.subgraph_lowering:PointwiseSubgraphLowering.call_function": (_FLEX,),
+    "torch._inductor.ir:InputBuffer": (_FLEX,),
     "torch._inductor:config": (_TUNING,),
     "torch._inductor.compile_fx:compile_fx": (_TUNING,),
     "torch._inductor.compile_fx:compile_fx.config_patches": (_TUNING,),
@@ -85,7 +98,6 @@ OPTIONAL = (
     "torch._C:_dynamo.guards._empty_strided_cuda",
     "torch._C:_dynamo.guards._empty_strided_xpu",
     # For plans.
-    "torch._C:_AutoDispatchBelowAutograd",
     "torch._C:_push_on_torch_dispatch_stack",
     "torch._C:_pop_torch_dispatch_stack",
     "torch._C:_len_torch_dispatch_stack",

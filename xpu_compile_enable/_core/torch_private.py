@@ -228,6 +228,22 @@ def shared_autograd_kernel(overload: Any) -> Function:
     return kernel
 
 
+def is_ordinary(tensor: torch.Tensor) -> bool:
+    """False for a subclass that serves operators itself, other than the compiler's stand-ins."""
+    if type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__:
+        return True
+    stand_ins = "fake_tensor:FakeTensor", "functional_tensor:FunctionalTensor"
+    return any(isinstance(tensor, find(f"torch._subclasses.{name}")) for name in stand_ins)
+
+
+def is_recording_a_model() -> bool:
+    """Whether a graph is being traced that may leave the process: by anything but torch.compile."""
+    if hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting():
+        return True
+    tracer = find("torch._C:_get_dispatch_mode")(find("torch._C:_TorchDispatchModeKey.PROXY"))
+    return tracer is not None and find("torch._guards:CompileContext.try_get")() is None
+
+
 def inside_torch_func() -> Callable[[], bool]:
     """A function that tells whether a transform of torch.func is running."""
     return find("torch._C:_are_functorch_transforms_active")

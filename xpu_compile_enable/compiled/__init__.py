@@ -24,6 +24,12 @@ def _scans() -> ModuleType:
     return scans
 
 
+def _flex_attention() -> ModuleType:
+    from . import flex_attention
+
+    return flex_attention
+
+
 def _tuning() -> ModuleType:
     from . import tuning
 
@@ -51,6 +57,15 @@ PATCHES = (
         *_in(_scans),
         upstream="https://github.com/intel/torch-xpu-ops/issues/4503",
         remove_when="under determinism, Inductor leaves no scan to a kernel that varies",
+    ),
+    Patch(
+        "compiled_flex_attention",
+        "compiled flex_attention raises where a captured tensor's gradient would vary",
+        _INDUCTOR,
+        *_in(_flex_attention),
+        upstream=_TORCH + "_inductor/kernel/flex/common.py",
+        remove_when="under determinism, Inductor sums that gradient in order, or raises",
+        since=(2, 6),
     ),
     Patch(
         "compiled_tuning",

@@ -57,6 +57,23 @@ def kernel_tuner() -> Place:
     return place(f"{tuner}.autotune_to_one_config")
 
 
+def subgraph_lowering() -> Place:
+    """The method that lowers one operator of a subgraph, such as flex_attention's score_mod."""
+    return place("torch._inductor.subgraph_lowering:PointwiseSubgraphLowering.call_function")
+
+
+def input_namer() -> Function:
+    """A function that gives the name of a value of Inductor's, or None if it is not an input."""
+    kind = find("torch._inductor.ir:InputBuffer")
+
+    def name_of(value: Any) -> str | None:
+        while type(value).__name__ in ("TensorBox", "StorageBox"):
+            value = value.data
+        return value.name if isinstance(value, kind) else None
+
+    return name_of
+
+
 def decomposition_named(name: str) -> Place:
     return place(f"torch._decomp.decompositions:{name}")
 

@@ -8,9 +8,18 @@ from __future__ import annotations
 
 from typing import Any
 
+from .._core.private_names import FOR_ATTENTION
 from .._core.versions import NEVER, Span, torch_minor
 from ..fixes import decompositions, python_roi_align
-from .family import Compiled, Family, Operator, Trait, kept_from_inductor, missing_on_xpu
+from .family import (
+    Compiled,
+    Composite,
+    Family,
+    Operator,
+    Trait,
+    kept_from_inductor,
+    missing_on_xpu,
+)
 
 _TORCH = "https://github.com/pytorch/pytorch/"
 _VISION = "https://github.com/pytorch/vision/blob/main/torchvision/csrc/ops/cuda/"
@@ -261,6 +270,24 @@ FAMILIES = (
         Operator("aten::cumsum", "cumsum", "cumsum_cuda_kernel", xpu=NEVER, cuda=_TO_2_5,
                  only_if=_cumsum_is_floating, compiled=_LEFT_TO_INDUCTOR, traits=Trait.NO_KERNEL),
         upstream=_TORCH + "issues/75240",
+    ),
+    Family(
+        "attention", "scaled_dot_product_attention is deterministic, fast, and keeps no scores",
+        Composite("aten::scaled_dot_product_attention", "scaled_dot_product",
+                  traits=Trait.OWN_LAYOUT | Trait.NEEDS_MATRIX_UNITS),
+        # oneDNN's kernel. It raises nothing, and has a race.
+        Operator("aten::_scaled_dot_product_fused_attention_overrideable", "in_place_of_onednn",
+                 xpu=Span((2, 7)), cuda=NEVER, cpu=NEVER),
+        private_names=(*FOR_ATTENTION, "torch._C:_are_functorch_transforms_active"),
+        upstream=_TORCH + "issues/192158",
+    ),
+    Family(
+        "dot", "dot and vdot of real vectors avoid oneMKL, which does not promise to repeat",
+        *(Operator(name, "dot", xpu=Span((2, 11)), cuda=NEVER, compiled=_LEFT_TO_INDUCTOR,
+                   only_if=lambda inputs: inputs["self"].is_floating_point(),
+                   traits=Trait.NO_KERNEL)
+          for name in ("aten::dot", "aten::vdot")),
+        upstream=_INTEL_SOURCES + "Blas.cpp",
     ),
     Family(
         "scatter", "scatter, scatter_add and index_add are faster than torch's deterministic ones",

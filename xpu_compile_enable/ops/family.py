@@ -22,6 +22,7 @@ class Trait(enum.Flag):
     UNTRACEABLE = enum.auto()  # stock torch.compile breaks the graph at it
     ROUNDS_OFTEN = enum.auto()  # in half precision, the stock kernels around it round too
     OWN_LAYOUT = enum.auto()  # its result may have other strides than the stock kernel's
+    NEEDS_MATRIX_UNITS = enum.auto()  # so on XPU, "auto" launches no kernel for float32
 
 
 class Compiled:
@@ -116,6 +117,18 @@ class Operator:
             for device, span in spans.items()
             if span.before and span.since < span.before <= torch_minor()
         ]
+
+
+class Composite(Operator):
+    """A row for an operator that torch writes in terms of others, and so has no derivative for.
+
+    `function` runs above autograd, and while torch.compile traces. So it may read no data, and must
+    itself call operators that have derivatives. If it returns NotImplemented, torch's code runs.
+    """
+
+    def __init__(self, name: str, function: str, *, traits: Trait = Trait.NONE) -> None:
+        # No graph holds the operator itself, so the compiler has nothing to keep.
+        super().__init__(name, function, compiled=Compiled(leave_to_inductor=True), traits=traits)
 
 
 def missing_on_xpu(

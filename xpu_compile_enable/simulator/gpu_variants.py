@@ -15,24 +15,6 @@ from . import recurrent
 aten = torch.ops.aten
 
 
-def _attention(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    **options: Any,
-) -> Tensor:
-    """Run the unfused algorithm. torch's choice of a fused kernel fails on the simulated device."""
-    if attn_mask is not None and attn_mask.dtype == torch.bool:
-        attn_mask = torch.zeros_like(attn_mask, dtype=query.dtype).where(attn_mask, -torch.inf)
-    output: Tensor = aten._scaled_dot_product_attention_math(
-        query, key, value, attn_mask, dropout_p, is_causal, **options
-    )[0]
-    return output
-
-
 def _softmax(into: Callable[..., Tensor], logits: Tensor, dim: int, half_to_float: bool) -> Tensor:
     """A GPU's softmax can take float16 and return float32."""
     logits = logits.float() if half_to_float else logits
@@ -60,7 +42,6 @@ def _lstm(*args: Any) -> Any:
 
 # Operators that have no derivative of their own, so autograd must see the operations inside them.
 _COMPOSITES: dict[str, Callable[..., Any]] = {
-    "aten::scaled_dot_product_attention": _attention,
     "aten::lstm.input": _lstm,
 }
 

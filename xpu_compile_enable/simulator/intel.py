@@ -146,6 +146,11 @@ FAULTS = (
     Fault("_ctc_loss_backward _ctc_loss_backward.Tensor", "ctc_loss_backward_xpu", LAST_BITS,
           first="2.7"),
 
+    # Attention. torch chooses oneDNN's kernel if no gradient is needed, even under determinism.
+    # Its race is in sdpa/micro.cl (uxlfoundation/oneDNN#5976), and was seen in pytorch#192158.
+    Fault("_scaled_dot_product_fused_attention_overrideable", race=LAST_BITS, first="2.7",
+          last="2.14"),
+
     # Counting and selecting
     Fault("bincount", "_bincount_xpu", LAST_BITS, when=When.WEIGHTED),
     Fault("histc", "_histc_xpu", last="2.12"),
@@ -190,6 +195,11 @@ SPARSE_KERNELS_SINCE = {
     "aten::_values": "2.5",
 }
 OTHER_SPARSE_KERNELS_SINCE = "2.6"
+
+# From this release, attention on XPU chooses among the kernels that `sdpa_kernel` allows, and
+# raises if none is left. Both releases are inferred from torch's mkldnn/xpu/Attention.cpp.
+ATTENTION_HAS_A_CHOICE_SINCE = "2.7"
+EFFICIENT_IS_MATH_SINCE = "2.11"
 
 
 def arrival_of(name: str) -> Arrival | None:

@@ -2,7 +2,7 @@
 
 import torch
 
-from . import gpu_variants, intel
+from . import attention, gpu_variants, intel
 from .facts import schema_of, torch_is_at_least
 
 # Operators with no CPU kernel. Their generic kernel picks a backend by the tensors' device, so it
@@ -31,6 +31,7 @@ def install() -> None:
         if name not in gpu_variants.KERNELS:
             _add_kernel(name)
     gpu_variants.install()
+    attention.install()
     for name in _aten_operators_with_kernel("SparseCPU"):
         if torch_is_at_least(
             intel.SPARSE_KERNELS_SINCE.get(name, intel.OTHER_SPARSE_KERNELS_SINCE)

@@ -1,7 +1,7 @@
 """Puts an operator of ours on torch's dispatcher, in front of the stock kernel.
 
 Our kernels sit below autograd, tracing, fake tensors and torch.func. So graphs and derivatives
-stay upstream's, and only real tensors arrive here.
+stay upstream's, and only real tensors arrive here. `composite.py` has the exception.
 """
 
 from __future__ import annotations
@@ -12,9 +12,9 @@ from ..._core import torch_private
 from ..._core.settings import Settings
 from ..._core.undo import Undo
 from ...ops.call import Call
-from ...ops.family import Family, Operator
+from ...ops.family import Composite, Family, Operator
 from ...runtime.plans import unplannable
-from . import registration, second_derivative
+from . import composite, registration, second_derivative
 from .overloads import forms_of
 from .serving import kernel_for, served
 
@@ -30,6 +30,10 @@ def take_over(
     if not new:
         return
     undo.armed.update((row.name, device) for device in new)
+    if isinstance(row, Composite):
+        for device in new:
+            composite.register(family, row, device, settings, undo)
+        return
     forms = forms_of(row.name)
     # All of these are fetched first: an out= form needs the functional form's stock kernel.
     replaceable = {

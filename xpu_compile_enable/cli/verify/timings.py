@@ -19,21 +19,30 @@ _NAMES = (
     "grid_sample attention",
     "interpolate bicubic",
     "gather of queries",
+    "attention",
 )
+_ALSO_IN_BFLOAT16 = {"attention"}  # on XPU, its two types take different routes
 _CALLS = 20
 
 
 def measure(device: torch.device) -> Iterator[dict[str, Any]]:
     samples = {sample.name: sample for f in FAMILIES for sample in f.module.BENCHMARKS}
     for name in _NAMES:
-        try:
-            yield {"name": name, **_stock_and_ours(samples[name], device)}
-        except Exception as error:  # the checks decide the verdict, and this is only information
-            yield {"name": name, "error": first_line(error)}
+        yield {"name": name, **_times_or_error(samples[name], device, torch.float32)}
+        if name in _ALSO_IN_BFLOAT16:
+            times = _times_or_error(samples[name], device, torch.bfloat16)
+            yield {"name": f"{name}, bfloat16", **times}
 
 
-def _stock_and_ours(sample: Sample, device: torch.device) -> dict[str, float]:
-    inputs = sample.placed(device, torch.float32)
+def _times_or_error(sample: Sample, device: torch.device, dtype: torch.dtype) -> dict[str, Any]:
+    try:
+        return _stock_and_ours(sample, device, dtype)
+    except Exception as error:  # the checks decide the verdict, and this is only information
+        return {"error": first_line(error)}
+
+
+def _stock_and_ours(sample: Sample, device: torch.device, dtype: torch.dtype) -> dict[str, float]:
+    inputs = sample.placed(device, dtype)
     leaves = [tensor for tensor in inputs if tensor.requires_grad]
 
     def both_passes() -> None:
