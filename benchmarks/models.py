@@ -9,6 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
+import attention_models
 import more_models
 import torch
 import torch.nn.functional as F
@@ -204,6 +205,9 @@ _BUILDERS = {
     "lraspp": _lraspp,
     "rt_detr": _rt_detr,
     "deformable_detr": _deformable_detr,
-    **{parts.__name__: partial(_with_adamw, parts) for parts in more_models.BUILDERS},
+    **{
+        parts.__name__: partial(_with_adamw, parts)
+        for parts in (*more_models.BUILDERS, *attention_models.BUILDERS)
+    },
 }
 NAMES = tuple(_BUILDERS)
