@@ -133,6 +133,16 @@ def on_device(fault: Fault, device: str) -> contextlib.AbstractContextManager[No
     return in_kernel(fault.operator, lambda *a, **k: fault.kernel(call, *a, **k), device)
 
 
+@contextlib.contextmanager
+def without_graph_caches() -> Iterator[None]:
+    """As the command arranges. A cache would also keep a planted fault for later runs."""
+    from torch._functorch import config as autograd_config
+    from torch._inductor import config
+
+    with config.patch(fx_graph_cache=False), autograd_config.patch(enable_autograd_cache=False):
+        yield
+
+
 def in_inductor(fault: Fault) -> contextlib.AbstractContextManager[Any]:
     """Put the faulty kernel in the place of the operator's lowering."""
     from torch._inductor import lowering

@@ -1,0 +1,93 @@
+"""Graphs that real Inductor compiled: on the CPU, or on the GPU that --device names."""
+
+import contextlib
+
+import planted_faults
+import pytest
+import torch
+import torch.nn.functional as F
+from planted_faults import FAULTS
+from torch import nn
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def _compiled_afresh():
+    with planted_faults.without_graph_caches():
+        yield
+    torch.compiler.reset()
+
+
+def test_each_planted_fault_is_narrowed_to_its_node_and_line(audit, place_of, device):
+    with contextlib.ExitStack() as stack:
+        for fault in FAULTS.values():
+            stack.enter_context(planted_faults.in_inductor(fault))
+        layers = torch.compile(planted_faults.layers, fullgraph=True)
+        findings = audit(layers, torch.randn(128, 128).to(device)).findings
+    assert {finding.operator for finding in findings} == {"torch.compile"}
+    assert {(each.kind, each.node, each.file, each.line) for each in findings} == {
+        (fault.kind, fault.operator.name(), *place_of(planted_faults.layers, name))
+        for name, fault in FAULTS.items()
+    }
+
+
+def test_a_fault_in_a_backward_graph_has_the_forward_line_and_module(audit, place_of, device):
+    class Wave(nn.Module):
+        def forward(self, values):
+            return values.sin()  # here
+
+    model = torch.compile(nn.Sequential(nn.Identity(), Wave()))
+    values = torch.randn(8, 8).to(device).requires_grad_()
+    with planted_faults.in_inductor(FAULTS["a wrong last row"]):  # in cos, the derivative
+        (finding,) = audit(lambda: model(values).sum().backward()).findings
+    assert finding.backward
+    assert (finding.node, finding.file, finding.line) == ("aten::cos", *place_of(Wave.forward))
+    assert finding.module.endswith("1 (Wave)")
+
+
+@pytest.mark.parametrize("dtype", [None, torch.bfloat16])
+def test_sound_training_with_dropout_has_no_finding_and_the_same_bits(
+    audit, device, deterministic, dtype
+):
+    def train():
+        torch.manual_seed(0)
+        layers = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Dropout(), nn.MaxPool2d(2)
+        model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(36, 5)).to(device)
+        compiled, optimizer = torch.compile(model), torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(2):
+            with torch.autocast(device, dtype, enabled=dtype is not None):
+                scores = compiled(torch.randn(6, 3, 8, 8).to(device))
+            F.cross_entropy(scores, torch.randint(5, [6]).to(device)).backward()
+            optimizer.step()
+        outcomes.append([*model.state_dict().values(), torch.rand(3, device=device)])
+
+    outcomes = []
+    summary = audit(train)
+    train()
+    assert summary.findings == []
+    assert summary.judged >= 2
+    assert all("random numbers" in reason for _, reason in summary.unchecked)
+    torch.testing.assert_close(*outcomes, rtol=0, atol=0)
+
+
+def test_a_fault_behind_dropout_is_found(audit, device):
+    @torch.compile
+    def noisy(values):
+        return F.dropout(values).sinh()
+
+    with planted_faults.in_inductor(FAULTS["a wrong layout"]):
+        (finding,) = audit(noisy, torch.randn(8, 8).to(device).requires_grad_()).findings
+    assert finding.node == "aten::sinh"
+
+
+def test_a_nan_that_eager_code_gives_too_is_traced_into_the_graph(audit, place_of, device):
+    def loss(values):
+        logs = (values - 2).log()  # here
+        return logs.sum()
+
+    values = torch.rand(8).to(device).requires_grad_()
+    summary = audit(lambda: torch.compile(loss)(values).backward())
+    nan = summary.nan
+    assert summary.findings == []
+    assert (nan.operator, nan.file, nan.line) == ("aten::log in torch.compile", *place_of(loss))
