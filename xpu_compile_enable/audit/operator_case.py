@@ -131,8 +131,9 @@ class OperatorCase(Case):
         if effects.draws_numbers(self._call) or not tensors_in(self._results):
             return
         wanted = functools.partial(effects.only_wanted, self._call)
-        if found := repeating.variation(wanted(self._results), lambda: _again(self._kept)):
-            log.add_variation(self._subject(), found, self._writer(self._kept, found.result, {}))
+        if found := repeating.variations(wanted(self._results), lambda: _again(self._kept)):
+            number = min(found)
+            log.add_variation(self._subject(), found[number], self._writer(self._kept, number, {}))
 
     def _subject(self) -> Subject:
         return Subject(self.operator, self.site, self._call.tensors(), self.device, self._is_ours)

@@ -26,26 +26,31 @@ class Variation(NamedTuple):
     largest: float
 
 
-def variation(first: list[Any], again: Callable[[], list[Any]]) -> Variation | None:
-    """How the first repeat that does not give the bits of `first` differs from it."""
+def variations(first: list[Any], again: Callable[[], list[Any]]) -> dict[int, Variation]:
+    """By each result's number, how the first repeat that gave it other bits differed."""
+    found: dict[int, Variation] = {}
+
+    def note_differences(repeat: list[Any]) -> None:
+        for number, (one, other) in enumerate(zip(first, repeat)):
+            if number not in found and (variation := _difference(number, one, other)):
+                found[number] = variation
+
     for _ in range(REPEATS):
-        if found := _difference(first, again()):  # one repeat's results are alive at a time
-            return found
-    return None
+        note_differences(again())  # one repeat's results are alive at a time
+    return found
 
 
-def _difference(first: list[Any], second: list[Any]) -> Variation | None:
-    for number, (one, other) in enumerate(zip(first, second)):
-        if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
-            continue
-        if one.shape != other.shape:
-            return Variation(number, one.numel(), math.inf)
-        if not torch.equal(_bits(one), _bits(other.to(one.device))):
-            one, other = flat(on_host(one)), flat(on_host(other))
-            differs = _bits(one) != _bits(other)
-            distances = (one[differs].double() - other[differs].double()).abs()
-            return Variation(number, len(distances), distances.max().item())
-    return None
+def _difference(number: int, one: Any, other: Any) -> Variation | None:
+    if not (isinstance(one, Tensor) and isinstance(other, Tensor)):
+        return None
+    if one.shape != other.shape:
+        return Variation(number, one.numel(), math.inf)
+    if torch.equal(_bits(one), _bits(other.to(one.device))):
+        return None
+    one, other = flat(on_host(one)), flat(on_host(other))
+    differs = _bits(one) != _bits(other)
+    distances = (one[differs].double() - other[differs].double()).abs()
+    return Variation(number, len(distances), distances.max().item())
 
 
 def _bits(tensor: Tensor) -> Tensor:

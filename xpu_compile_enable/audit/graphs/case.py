@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, Callable
 
 from torch import Tensor
 from torch.fx import Node
@@ -78,10 +79,7 @@ class GraphCase(Case):
             log.skip(COMPILED, reason)
 
         wrong = [number for number, verdict in verdicts.items() if verdict.share > 1]
-        for count, number in enumerate(self._run.first_among(wrong)):
-            node = (
-                self._run.narrow(number, wrong_in) if count < _NARROWED else self._run.nodes[number]
-            )
+        for number, node in self._origins(wrong, wrong_in):
             writer = self._writer(number, dict(verdicts[number].evidence))
             log.add_wrong(self._subject(), number, verdicts[number], writer, **self._place(node))
             self._first_nan = node
@@ -90,12 +88,19 @@ class GraphCase(Case):
         return bool(wrong)
 
     def repeat(self, log: Log) -> None:
-        def varying_in(run: GraphRun) -> list[int]:
-            return [found.result] if (found := run.variation()) else []
+        found = self._run.variations()
+        for number, node in self._origins(found, GraphRun.variations):
+            writer = self._writer(number, {})
+            log.add_variation(self._subject(), found[number], writer, **self._place(node))
 
-        if found := self._run.variation():
-            place = self._place(self._run.narrow(found.result, varying_in))
-            log.add_variation(self._subject(), found, self._writer(found.result, {}), **place)
+    def _origins(
+        self, numbers: Iterable[int], faulty: Callable[[GraphRun], Iterable[int]]
+    ) -> Iterator[tuple[int, Node]]:
+        """Each node at which a fault begins, with the number of the result that it spoils."""
+        run = self._run
+        for count, number in enumerate(run.first_among(numbers)):
+            nodes = run.narrow(number, faulty) if count < _NARROWED else [run.nodes[number]]
+            yield from ((number, node) for node in nodes)
 
     def birthplace(self) -> dict[str, Any]:
         if self._first_nan is None:

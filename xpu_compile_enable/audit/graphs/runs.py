@@ -1,4 +1,4 @@
-"""Judges one run of a compiled graph, and narrows a fault to the first node that shows it."""
+"""Judges one run of a compiled graph, and narrows a fault to the first nodes that show it."""
 
 from __future__ import annotations
 
@@ -44,18 +44,11 @@ class GraphRun:
         self._draws.rewind()
         return self._defined([*leaves(self.source.code(inputs)), *written])
 
-    def variation(self) -> Variation | None:
+    def variations(self) -> dict[int, Variation]:
         is_aligned = not any(each.offset for each in self.inputs if isinstance(each, Copy))
         # Libraries may round otherwise at another alignment, so then only repeats are compared.
         first = self.results if is_aligned else [on_host(result) for result in self.again()]
-        order = {node: place for place, node in enumerate(self.source.graph.graph.nodes)}
-        numbers = sorted(range(len(self.nodes)), key=lambda n: order.get(self.nodes[n], 0))
-
-        def in_graph_order(results: list[Any]) -> list[Any]:
-            return [results[number] for number in numbers]
-
-        found = repeating.variation(in_graph_order(first), lambda: in_graph_order(self.again()))
-        return found and found._replace(result=numbers[found.result])
+        return repeating.variations(first, self.again)
 
     def judge(self, rules: Rounding) -> tuple[dict[int, Verdict], GraphReference]:
         tensors = tensors_in([*map(values_of, self.inputs), *self.results])
@@ -84,32 +77,33 @@ class GraphRun:
                 first += [] if follows else [by_node[node]]
         return first
 
-    def narrow(self, number: int, faulty: Callable[[GraphRun], Iterable[int]]) -> Node:
-        """Compile the graph again with the nodes before this result as further outputs.
+    def narrow(self, number: int, faulty: Callable[[GraphRun], Iterable[int]]) -> list[Node]:
+        """The nodes at which the faults in this result begin.
 
-        If the fault needs those nodes to be fused, it does not show then, and the result's own
-        node is the answer.
+        The graph is compiled again, with the nodes before the result as further outputs. If a fault
+        needs those nodes to be fused, it does not show then, and the result's own node is named.
         """
-        run, node = self, self.nodes[number]
+        run, nodes = self, [self.nodes[number]]
         with contextlib.suppress(Exception):
             for _ in range(_NARROWINGS):
-                if not (hidden := run._hidden_before(node)):
+                if not (hidden := run._hidden_before(nodes)):
                     break
-                names = {each.name for each in [*hidden, node]}
+                names = {each.name for each in [*hidden, *nodes]}
                 step = -(-len(hidden) // _EXPOSED)
                 run = self._exposing({each.name for each in hidden[::step]} | run._extra(self))
                 numbers = run.first_among(n for n in faulty(run) if run.nodes[n].name in names)
                 if not numbers:
                     break
-                node = run.nodes[numbers[0]]
-        return node
+                nodes = [run.nodes[n] for n in numbers]
+        return nodes
 
     def _extra(self, original: GraphRun) -> set[str]:
         return {node.name for node in self.source.outputs[len(original.source.outputs) :]}
 
-    def _hidden_before(self, node: Node) -> list[Node]:
-        """The tensors from which the node is computed, back to inputs and results."""
-        found, waiting, known = set(), list(node.all_input_nodes), set(self.nodes)
+    def _hidden_before(self, nodes: list[Node]) -> list[Node]:
+        """The tensors from which the nodes are computed, back to inputs and results."""
+        found, known = set(), set(self.nodes)
+        waiting = [used for node in nodes for used in node.all_input_nodes]
         while waiting:
             each = waiting.pop()
             if each.op == "call_function" and each not in found and each not in known:
