@@ -7,7 +7,8 @@ import xpu_compile_enable as xce
 
 
 @pytest.mark.slow
-def test_fine_tuning_dinov2_gives_no_finding(audit, gpu, deterministic):
+def test_fine_tuning_dinov2_gives_no_finding(audit, monkeypatch, gpu, deterministic):
+    monkeypatch.setenv("USE_HUB_KERNELS", "0")  # or transformers downloads kernels for XPU
     transformers, samples = pytest.importorskip("transformers"), pytest.importorskip("skimage.data")
     try:
         model = transformers.AutoModel.from_pretrained("facebook/dinov2-small").to(gpu).train()

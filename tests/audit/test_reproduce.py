@@ -88,7 +88,7 @@ def test_a_script_for_a_call_that_was_judged_in_part(script_of, status_of, monke
 
 
 def test_a_script_needs_only_torch_and_keeps_the_users_names_as_text(script_of, gpu):
-    name = "it's \"\"\" {a}\\\nprint(6 * 7)\né"
+    name = 'it\'s """ {a}\\\nprint(6 * 7)\né'
     wave = type(name, (torch.nn.Module,), {"forward": lambda self, values: values.cos()})()
     with planted_faults.on_device(FAULTS["a wrong last row"], gpu):
         printed = run_with_only_torch(script_of(wave, torch.randn(4, 4).to(gpu)))
