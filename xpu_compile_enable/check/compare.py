@@ -92,10 +92,13 @@ def _without_excused_crews(runs: _Runs, differing: dict[str, Trace]) -> dict[str
         traces = {t: differing.pop(t) for t in [*differing] if summaries[t].crew == crew}
         if difference := crews.difference_in(runs, crew):
             # Worker by worker, the comparison is sharper, if it is of the same task.
+            # Workers that do the same work have each other's results, so then one extra is enough.
+            enough = 1 if difference.cause == "control-flow" else 2
             sound = {
                 track: trace
                 for track, trace in traces.items()
-                if trace.chosen and crews.is_extra(runs, crew, trace.chosen.difference)
+                if trace.chosen
+                and crews.extra_results(runs, crew, trace.chosen.difference) >= enough
             }
             differing.update(sound or {difference.process: _trace_of(difference)})
     return differing

@@ -22,12 +22,13 @@ def members(run: Record, crew: str) -> list[str]:
     return [name for name, summary in run.processes.items() if summary.crew == crew]
 
 
-def is_extra(runs: tuple[Record, Record], crew: str, difference: Difference) -> bool:
-    """Whether this difference is in a result that no worker of the other run has."""
-    if difference.second is None or difference.first is None:
-        return False
+def extra_results(runs: tuple[Record, Record], crew: str, difference: Difference) -> int:
+    """How many of this difference's two results no worker of the other run has."""
+    first, second = difference.first, difference.second
+    if first is None or second is None or second.operator == events.AT_EXIT:
+        return 0
     known = [{_result(event) for _, (_, event) in _events(run, crew)} for run in runs]
-    return _result(difference.second) not in known[0] and _result(difference.first) not in known[1]
+    return (_result(second) not in known[0]) + (_result(first) not in known[1])
 
 
 def difference_in(runs: tuple[Record, Record], crew: str) -> Difference | None:
