@@ -1,5 +1,6 @@
 """Each command in docs/recipes.md, as it stands there."""
 
+import importlib.util
 import json
 import os
 import shlex
@@ -147,7 +148,8 @@ def test_trainer(check):
 
 
 def test_ultralytics(tmp_path):
-    pytest.importorskip("ultralytics")
+    if not importlib.util.find_spec("ultralytics"):  # importing it would write its settings
+        pytest.skip("needs ultralytics")
     for folder in ("images", "labels", "settings/Ultralytics"):
         (tmp_path / folder).mkdir(parents=True)
     for index in range(4):

@@ -1,9 +1,12 @@
 """Reading memory that nobody wrote is a difference. Holding or overwriting it is none."""
 
+import io
+
 import pytest
 import torch
 from torch import nn
 
+from xpu_compile_enable.check import notes
 from xpu_compile_enable.check.compare import compare
 
 
@@ -80,6 +83,26 @@ def an_unused_parameter_is_optimized(device):
 )
 def test_memory_that_is_not_read_is_no_difference(harmless, device, difference_of):
     assert difference_of(lambda run: harmless(device)) is None
+
+
+@pytest.mark.parametrize(
+    ("folder", "trains", "passes"),
+    [("site-packages", False, True), ("site-packages", True, False), ("project", False, False)],
+)
+def test_a_librarys_warm_up_passes_unless_it_changes_the_model(
+    folder, trains, passes, record_of, tmp_path
+):
+    source = "def warm_up(model): model(torch.empty(4, 2).half().float())"
+    exec(compile(source, tmp_path / folder / "warm.py", "exec"), library := {"torch": torch})
+
+    def run():
+        model = nn.BatchNorm1d(2).train(trains)
+        library["warm_up"](model)
+        torch.save(model.state_dict(), io.BytesIO())
+
+    comparison = compare(*(record_of(run, fill=fill) for fill in (0, 1)))
+    assert (comparison.difference is None) == passes
+    assert ("warm-up" in str(notes.of_run(comparison.second, comparison))) == passes
 
 
 def test_torchs_own_fill_repeats(deterministic, difference_of):

@@ -54,6 +54,21 @@ def _of_comparison(comparison: Comparison) -> list[str]:
             "The saved record is of version 1, so threads, further processes, saved files and "
             "the parameters at exit were not compared. Save it again to include them."
         ]
+    return _of_saved_text(runs) + _of_dummies(comparison.second)
+
+
+def _of_dummies(run: Record) -> list[str]:
+    all_events = (event for track in run.processes for event in run.events(track))
+    lines = [place(*event.allocation) for event in all_events if event.flags & events.ON_DUMMY]
+    if not lines:
+        return []
+    return [
+        f"At {_some(lines)}, a library ran a model on an empty tensor, as for a warm-up. That "
+        "output reached neither the weights nor a saved file, and is not compared."
+    ]
+
+
+def _of_saved_text(runs: tuple[Record, Record]) -> list[str]:
     saves = (events.SAVED, events.SAVED_SAFETENSORS)
     old, new = (
         [event for track in run.processes for event in run.events(track) if event.operator in saves]

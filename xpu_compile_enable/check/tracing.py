@@ -199,14 +199,17 @@ class _Tracer:
 
     def _show(self, root: Root, event: Event) -> None:
         """The root has changed this event's result."""
-        if not root.counts:
-            root.counts = True
-            self.found.roots.append(root)
-        root.lines.add((event.site.file, event.site.line))
         reach = Reach.NOTHING
         if event.operator in HOLD_WEIGHTS:
             reach = Reach.WEIGHTS
         elif event.operator in _RESULTS:
             reach = Reach.A_RESULT
+        is_dummy = root.difference.is_unwritten and root.difference.event.flags & events.ON_DUMMY
+        if is_dummy and reach is Reach.NOTHING:
+            return
+        if not root.counts:
+            root.counts = True
+            self.found.roots.append(root)
+        root.lines.add((event.site.file, event.site.line))
         if reach < self.found.reach:
             self.found.chosen, self.found.reach = root, reach

@@ -136,6 +136,8 @@ class Recorder(Journal):
             for tensor in tensors
             if not any(tensor is each for each in unread)
         )
+        if allocation and unwritten.is_a_librarys_dummy(allocation):
+            flags |= events.ON_DUMMY
 
         result = function(*args, **kwargs)
 

@@ -11,7 +11,9 @@ from typing import Any, Callable, NamedTuple
 import torch
 from torch import Tensor
 
+from ..launch import callers
 from ..records.events import Site
+from . import _torch_private
 from .fingerprint import is_dense
 
 # For the two runs. The floats are exact in 16 bits, and rare in real data. The integers are
@@ -73,6 +75,20 @@ def is_all_unwritten(tensor: Tensor) -> bool:
     if not (allocation and allocation.holds_floats and tensor.dtype in _FLOAT_TYPES):
         return False
     return bool((tensor.abs() == abs(_FLOATS[allocation.fill])).all())
+
+
+def is_a_librarys_dummy(allocation: Allocation) -> bool:
+    """Whether it is the input of the model that is running now, and a library left it empty.
+
+    Libraries do that to warm a model up or to count its operations, and drop the output.
+    """
+    site = allocation.site
+    if not (site.inner or callers.owner_of_file(site.file, "") is callers.Owner.LIBRARY):
+        return False
+    calls = [frame for frame in callers.frames() if frame.f_code is _torch_private.MODULE_CALL]
+    inputs = calls[-1].f_locals["args"] if calls else ()
+    empty = (within(each) for each in inputs if type(each) is Tensor and is_all_unwritten(each))
+    return any(each and each.site == site for each in empty)
 
 
 def may_be_within(tensor: Tensor) -> Allocation | None:

@@ -33,6 +33,7 @@ ONLY_MOVES = 1  # it copies values and computes none, so unwritten memory passes
 ON_SUBCLASS = 2  # version 1 has no events for tensor subclasses
 GATHERS = 4  # the first entry of its `inputs` stands for the values that it picked, not for all
 DIGESTED = 8  # its outputs are reduced to their `digest`
+ON_DUMMY = 16  # it reads unwritten memory that a library gave to a model as its input
 
 
 class Site(NamedTuple):
