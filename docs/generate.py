@@ -128,10 +128,10 @@ def handed_on() -> Rows:
 
 
 def check() -> Rows:
-    yield "Mode", "A step, ms", "Peak MiB"
-    results = _results("check")
-    for name, row in results.items():
-        yield name, _beside(row["ms"], results["plain"]["ms"], 0), str(row["mib"])
+    yield "Model", "Mode", "A step, ms", "Peak MiB"
+    for model, modes in _results("check").items():
+        for mode, row in modes.items():
+            yield model, mode, _beside(row["ms"], modes["plain"]["ms"], 1), str(row["mib"])
 
 
 TABLES = {

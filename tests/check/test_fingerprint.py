@@ -76,3 +76,14 @@ def test_a_tensor_without_memory_is_not_read():
     freed = torch.ones(100)[50:]
     freed.untyped_storage().resize_(0)
     assert number(freed) == number(torch.empty(0)) == 0
+
+
+@pytest.mark.parametrize("size", [(), (3, 5), (module._PIECE,)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64])
+def test_a_rough_fingerprint_shows_a_change_in_any_tensor(size, dtype, device):
+    tensors = [torch.ones(size, dtype=dtype, device=device) for _ in range(2)] + [torch.ones(())]
+    found = {int(module.rough_fingerprint(tensors))}
+    for tensor in tensors:
+        tensor.view(-1)[-1] *= 1.25
+        found.add(int(module.rough_fingerprint(tensors)))
+    assert len(found) == 4

@@ -160,7 +160,9 @@ def test_ultralytics(tmp_path):
     (tmp_path / "settings/Ultralytics/Arial.ttf").touch()  # or it would be downloaded
     small = shlex.split("epochs=1 imgsz=64 batch=2 nbs=2 amp=False plots=False pretrained=False")
     offline = {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(tmp_path / "settings")}
-    report = follow("Ultralytics", tmp_path, arguments=small, **offline)
+    report = follow(
+        "Ultralytics", tmp_path, arguments=[*small, f"project={tmp_path}/runs"], **offline
+    )
     assert (report["repeatable"], report["steps"]) == (True, 2)
     assert len([*tmp_path.glob("runs/**/last.pt")]) == 3
 

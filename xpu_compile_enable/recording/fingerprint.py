@@ -58,19 +58,40 @@ def fingerprints(tensors: list[Tensor]) -> list[Fingerprint]:
 
 
 def rough_fingerprint(tensors: list[Tensor]) -> Fingerprint:
-    """One number for them all, in a third of the time. It may miss values that change places."""
+    """One number for them all, in a few launches. It may miss values that change places."""
     sums: list[Fingerprint] = []
-    rest = dict(enumerate(tensors))
-    for places, words in _stacked_words(tensors):
-        sums.append(words.sum(dtype=words.dtype).long())
-        for place in places:
-            del rest[place]
-    sums += map(fingerprint, rest.values())
+    groups = defaultdict(list)
+    for tensor in tensors:
+        if is_dense(tensor) and _has_values(tensor):
+            groups[tensor.dtype, tensor.device].append(tensor.reshape(-1))
+        else:
+            sums.append(fingerprint(tensor))
+    for (dtype, _), group in groups.items():
+        word = _WORDS.get(dtype.itemsize, torch.int32)
+        for joined in _joined(group):
+            total = joined.view(word).sum(dtype=word).long()
+            sums.append(int(total) if total.is_cpu else total)
     on_the_host = sum(each for each in sums if isinstance(each, int))
     on_devices = [each for each in sums if isinstance(each, Tensor)]
     if not on_devices:
         return on_the_host
     return torch.stack([each.to(on_devices[0].device) for each in on_devices]).sum() + on_the_host
+
+
+def _joined(vectors: list[Tensor]) -> Iterator[Tensor]:
+    """Contiguous vectors with all of these values. Only the small ones are copied."""
+    waiting, size = [], 0
+    for vector in vectors:
+        if vector.numel() > _PIECE // 2:
+            yield vector.contiguous()
+            continue
+        waiting.append(vector)
+        size += vector.numel()
+        if size > 2 * _PIECE:
+            yield torch.cat(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield torch.cat(waiting)
 
 
 def _stacked_words(tensors: list[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
