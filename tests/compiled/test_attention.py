@@ -21,7 +21,7 @@ def where(device):
 def run(function, arguments, device):
     xce.enable(devices=device)
     with determinism():
-        return both_passes(function, arguments, lambda tensor: tensor.to(device), torch.float32)
+        return both_passes(function, arguments, lambda t: t.to(device), arguments[0].dtype)
 
 
 def biased(query, key, value, bias):
@@ -89,7 +89,8 @@ def test_attention_written_by_hand_is_right_where_inductor_fuses_it(device):
     def by_hand(query, key, value):
         return (query @ key.transpose(-2, -1)).div(4.0).softmax(dim=-1) @ value
 
-    arguments = [leaf(tensor.contiguous()) for tensor in inputs()]
+    dtype = torch.float32 if device == "cpu" else torch.float16  # on a GPU, float32 needs TF32
+    arguments = [leaf(tensor.contiguous()) for tensor in inputs(dtype=dtype)]
     with recording() as served, torch._inductor.config.patch(force_disable_caches=True):
         results = run(torch.compile(by_hand, fullgraph=True), arguments, device)
     assert "aten::scaled_dot_product_attention" in served
