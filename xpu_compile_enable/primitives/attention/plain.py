@@ -31,6 +31,9 @@ class _Block(NamedTuple):
     rows: slice
     keys: slice
 
+    def of_keys(self, tensor: Tensor) -> Tensor:
+        return tensor if self.keys.stop == tensor.shape[2] else tensor[:, :, self.keys]
+
     def of_mask(self, mask: Tensor) -> Tensor:
         return mask[tuple(own if size > 1 else slice(1) for own, size in zip(self, mask.shape))]
 
@@ -61,7 +64,7 @@ def forward(
     for shared, blocks in _blocks(query, key, value, options):
         keys, values = key[shared].to(dtype), value[shared]
         for block in blocks:
-            attend(block, keys[:, :, block.keys], values[:, :, block.keys])
+            attend(block, block.of_keys(keys), block.of_keys(values))
 
     log_total, has_no_key = -largest_weight.log2(), top == -math.inf
     planes = [log_total, top] if is_additive(mask) else [log_total + top * LOG2_E]
@@ -92,39 +95,44 @@ def backward(
         is_shared = mask.shape[:3] != query.shape[:3]
         grad_mask = mask.new_zeros(mask.shape, dtype=dtype if is_shared else mask.dtype)
 
-    def add_up(block: _Block, keys: Tensor, values: Tensor, *sums: Tensor) -> None:
-        rows, (key_sums, value_sums) = block[:3], sums
-        weights = _scores(query[rows].to(dtype), keys, mask, block, options).softmax(3)
+    def add_up(block: _Block, keys: Tensor, wide_keys: Tensor, *others: Tensor) -> None:
+        rows, (wide_values, key_sums, value_sums) = block[:3], others
+        queries, grads, key_heads = query[rows], grad[rows], keys.shape[1]
+        weights = _scores(queries.to(dtype), wide_keys, mask, block, options).softmax(3)
         if mask is not None:
             weights.nan_to_num_(0)  # in rows with no key. Any other NaN comes back in `expected`
         dropped = None if draws is None else _dropped(draws, query.shape[2], block, options)
         used = _converted(weights, query.dtype)
         if dropped is not None:
             used = torch.where(dropped, 0, used)
-        value_sums += _summed_over_queries(used, grad[rows], keys.shape[1], options.boost)
+        value_sums += _summed_over_queries(used, grads, key_heads, options.boost)
         del used
 
-        grads = grad[rows].to(dtype)
+        grads = grads.to(dtype)
         expected = (grads * output[rows]).sum(3, keepdim=True)
-        if dropped is None:
-            grad_scores = _product(grads, values.mT, 1, plus=-expected)
-        else:
-            grad_scores = _product(grads, values.mT, options.boost)
-            grad_scores.masked_fill_(dropped, 0).sub_(expected)
-        grad_scores.mul_(weights)
+        grad_scores = _product(grads, wide_values.mT, options.boost)
+        if dropped is not None:
+            grad_scores.masked_fill_(dropped, 0)
+        grad_scores.sub_(expected).mul_(weights)
         del weights
         if grad_mask is not None:
             block.of_mask(grad_mask).add_(grad_scores.sum_to_size(block.of_mask(grad_mask).shape))
         grad_scores = _converted(grad_scores, query.dtype)
-        key_sums += _summed_over_queries(grad_scores, query[rows], keys.shape[1], options.scale)
-        grad_query[rows] = _product(grad_scores, keys.to(query.dtype), options.scale)
+        key_sums += _summed_over_queries(grad_scores, queries, key_heads, options.scale)
+        grad_query[rows] = _product(grad_scores, keys, options.scale)
 
     for shared, blocks in _blocks(query, key, value, options):
-        inputs = key[shared].to(dtype), value[shared].to(dtype)
-        sums = [tensor.new_zeros(tensor.shape) for tensor in inputs]
+        keys = key[shared]
+        inputs = keys, keys.to(dtype), value[shared].to(dtype)
+        # Several blocks add up in the working type. A single one writes its results in place.
+        results = grad_key[shared], grad_value[shared]
+        sums = [
+            t.zero_() if len(blocks) == 1 else t.new_zeros(t.shape, dtype=dtype) for t in results
+        ]
         for block in blocks:
-            add_up(block, *(tensor[:, :, block.keys] for tensor in (*inputs, *sums)))
-        grad_key[shared], grad_value[shared] = sums
+            add_up(block, *(block.of_keys(tensor) for tensor in (*inputs, *sums)))
+        for result, total in zip(results, sums):
+            result.copy_(total)
         del inputs, sums
     if mask is None or grad_mask is None:
         return grad_query, grad_key, grad_value
@@ -183,9 +191,10 @@ def _even_step(length: int, most: int) -> int:
 def _scores(
     queries: Tensor, keys: Tensor, mask: Tensor | None, block: _Block, options: Options
 ) -> Tensor:
-    bias = block.of_mask(mask) if mask is not None and is_additive(mask) else None
-    scores = _product(queries, keys.mT, options.scale, plus=bias)
-    if mask is not None and bias is None:
+    scores = _product(queries, keys.mT, options.scale)
+    if mask is not None and is_additive(mask):
+        scores += block.of_mask(mask)
+    elif mask is not None:
         scores.masked_fill_(~block.of_mask(mask), -math.inf)
     if options.causal:
         diagonal = scores[..., block.rows.start :]
@@ -207,17 +216,11 @@ def _converted(scores: Tensor, dtype: torch.dtype) -> Tensor:
     return unfilled_anywhere(scores.shape, dtype, scores.device).copy_(scores)
 
 
-def _product(rows: Tensor, matrices: Tensor, factor: float, plus: Tensor | None = None) -> Tensor:
+def _product(rows: Tensor, matrices: Tensor, factor: float) -> Tensor:
     """The heads of a group are stacked as more rows, so that their matrix is not copied."""
     matrices = matrices.flatten(0, 1)
     stacked = rows.reshape(len(matrices), -1, rows.shape[3])
-    shape = *rows.shape[:3], matrices.shape[2]
-    if plus is None:
-        return _scaled_product(stacked, matrices, factor).view(shape)
-    # Starting from the addend saves a pass over the scores.
-    result = unfilled_anywhere(shape, rows.dtype, rows.device).copy_(plus)
-    result.view(*stacked.shape[:2], -1).baddbmm_(stacked, matrices, alpha=factor)
-    return result
+    return _scaled_product(stacked, matrices, factor).view(*rows.shape[:3], -1)
 
 
 def _summed_over_queries(scores: Tensor, rows: Tensor, key_heads: int, factor: float) -> Tensor:
