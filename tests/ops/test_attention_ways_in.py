@@ -12,6 +12,7 @@ from torch import nn
 from torch.autograd import forward_ad
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils import flop_counter
 
 import xpu_compile_enable as xce
 from xpu_compile_enable.runtime import choices
@@ -107,6 +108,17 @@ def test_a_subclass_that_serves_operators_itself_gets_only_stock_ones(plain):
         output = attend(*tensors)
     assert FUSED not in seen.names
     torch.testing.assert_close(output.b, by_hand(*(tensor.b for tensor in tensors)))
+
+
+@attention
+def test_the_flop_counter_counts_as_for_torchs_fused_kernels(plain):
+    tensors = placed(plain, value_width=8)
+    with plain.running(), flop_counter.FlopCounterMode(display=False) as counter:
+        output = attend(*tensors)
+        output.backward(output.detach())
+    shapes = [tensor.shape for tensor in tensors]
+    backward = flop_counter.sdpa_backward_flop_count(output.shape, *shapes)
+    assert counter.get_total_flops() == flop_counter.sdpa_flop_count(*shapes) + backward
 
 
 def _encoder(device):

@@ -6,11 +6,14 @@ It takes four dimensions, as `primitives/attention/rules.py` describes, and does
 from __future__ import annotations
 
 import functools
+import math
+from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from wrapt import register_post_import_hook
 
 from .._core import torch_private
 from .._core.undo import Function
@@ -158,6 +161,20 @@ def _register(name: str, function: Function, fake: Function) -> None:
     torch.library.register_fake(f"{_NAMESPACE}::{name}", fake, lib=_library)
 
 
+def _add_flop_formulas(flop_counter: ModuleType) -> None:
+    """torch's counter gives an unknown operator zero. These are the counts of its own kernels."""
+
+    def forward(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> int:
+        return 2 * math.prod(query[:3]) * key[2] * (key[3] + value[3])
+
+    def backward(_grad: Any, query: Any, key: Any, value: Any, *_: Any, **__: Any) -> int:
+        return 2 * math.prod(query[:3]) * key[2] * (3 * key[3] + 2 * value[3])
+
+    flop_counter.register_flop_formula(_FORWARD.overloadpacket)(forward)
+    flop_counter.register_flop_formula(_BACKWARD.overloadpacket)(backward)
+
+
 _register("attention", _forward, _fake_forward)
 _register("attention_backward", _backward, _fake_backward)
 _library.impl("attention", torch_private.hidden_from_dynamo(attend), "Autograd")
+register_post_import_hook(_add_flop_formulas, "torch.utils.flop_counter")  # it would load Triton
