@@ -22,6 +22,7 @@ from training import ROUNDS, stepper
 
 Record = dict[str, Any]
 HALF, FULL = torch.bfloat16, torch.float32
+MODES = ("stock", "ours", "torch deterministic", "route torch", "math")
 
 
 class Case(NamedTuple):
@@ -116,17 +117,26 @@ def exact_results(case: Case, tensors: list[Tensor], device: str) -> list[Tensor
         return both_passes(case, *wide)
 
 
-def measure_call(case: Case, device: str, details: bool) -> Record:
+def measure_call(case: Case, device: str) -> Record:
     tensors, exact, record = tensors_of(case, device), [], {}
     call = functools.partial(both_passes, case, *tensors)
     with _reporting_failure("float64"):  # Arc A-series has no such type
         exact = exact_results(case, tensors, device)
-    for mode in ("stock", "ours", "torch deterministic", "route torch", "math"):
+    for mode in MODES:
         with _reporting_failure(mode), in_mode(mode, device):  # math may run out of memory
             errors = [float((a - b).norm() / b.norm()) for a, b in zip(call(), exact)]
-            ms, kernels = wall_ms(call, device), kernel_ms(call, device)
-            figures = {"ms": ms, "device_ms": sum(kernels.values()), **memory_of(call, device)}
+            figures = {"ms": wall_ms(call, device), **memory_of(call, device)}
             record[mode] = {**_rounded(figures), "errors": [float(f"{e:.3g}") for e in errors]}
+    return record
+
+
+def profile_call(case: Case, device: str, details: bool) -> Record:
+    call, record = functools.partial(both_passes, case, *tensors_of(case, device)), {}
+    for mode in MODES:
+        with _reporting_failure(mode), in_mode(mode, device):
+            call()  # the first may build kernels
+            kernels = kernel_ms(call, device)
+            record[mode] = _rounded({"ms": sum(kernels.values())})
             for kernel, ms in kernels.items() if details else ():
                 print(f"    {mode:20}{ms:7.3f}  {kernel[:110]}")
     return record
@@ -175,12 +185,15 @@ def main() -> None:
     parser.add_argument("--small", action="store_true", help="thin models for the whole steps")
     options, results = parser.parse_args(), {}
     device, job = options.device, functools.partial
-    jobs = {f"call: {n}": job(measure_call, c, device, options.kernels) for n, c in CASES.items()}
+    jobs = {f"call: {name}": job(measure_call, case, device) for name, case in CASES.items()}
     for name in AT_TEN_TIMES:
         case = CASES[name].with_ten_times_the_tokens()
         jobs[f"memory: {name}"] = job(measure_memory, case, device)
     for name, step in STEPS.items():
         jobs[f"step: {name}"] = job(measure_step, *step, device, options.small)
+    # These come last, since the profiler can leave later launches slower.
+    for name, case in CASES.items():
+        jobs[f"device: {name}"] = job(profile_call, case, device, options.kernels)
     for name in filter(options.cases.search, jobs):
         results[name] = jobs[name]()
         print(name, results[name], flush=True)

@@ -15,7 +15,8 @@ import torch
 
 import xpu_compile_enable as xce
 
-os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+if torch.__version__ < "2.11":  # later versions are deterministic on CUDA without it
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
 
 # For each mode: the plugin's route (None turns the plugin off), whether determinism is on, and
 # whether torch fills new tensors with NaN under determinism.
