@@ -40,6 +40,16 @@ def test_one_wrong_element_among_a_million_counts(audit, gpu, dtype, error):
     assert finding.allowed < finding.error < error * 1.2
 
 
+def test_a_huge_channel_does_not_excuse_an_error_in_another(audit, gpu):
+    images, weight = torch.randn(2, 8, 16, 16), torch.randn(4, 8, 3, 3) / 72**0.5
+    weight[0] *= 1000
+    images, weight = (each.to(gpu, torch.bfloat16) for each in (images, weight))
+    assert audit(F.conv2d, images, weight).findings == []
+    with spoiled(aten.convolution.default, gpu, lambda result: result[1, 2, 3, 4].add_(0.5)):
+        (finding,) = audit(F.conv2d, images, weight).findings
+    assert finding.detail.startswith("element [1, 2, 3, 4]")
+
+
 def test_a_backward_fault_is_placed_at_the_forward_line_and_module(audit, place_of, gpu):
     class Net(torch.nn.Module):
         def __init__(self):

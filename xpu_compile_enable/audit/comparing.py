@@ -112,14 +112,19 @@ class _Doubt:
         self._limit = torch.finfo(result.dtype).max if self._rounds else math.inf
         self._settled = 0.0  # the largest share among the elements that were let go
         sample = _sample_of(len(exact))
-        self._floor = self._largest = 0.0
+        self._largest = 0.0
+        self._floors = torch.zeros(
+            1, dtype=torch.float64
+        )  # one, or one for each group of neighbours
+        self._whole = exact if rounding.spreads and len(exact) else None
         if self._rounds:
             self._largest = max(map(_largest_finite, exact.split(_PIECE)))
-            self._floor = max(
-                _typical(exact[sample].abs()) * rounding.unit,
-                min(self._largest, self._limit) * rounding.of_largest,
-                torch.finfo(result.dtype).tiny / ALLOWED,  # a GPU may flush subnormals to zero
-            )
+            self._raise_floors(_typical(exact[sample].abs()) * rounding.unit)
+            self._raise_floors(
+                torch.finfo(result.dtype).tiny / ALLOWED
+            )  # a GPU may flush subnormals
+        if self._whole is not None:
+            self._raise_floors(rounding.spread_from(exact.clamp(-self._limit, self._limit)))
 
         doubtful = self._first_look(result, exact)
         self._samples = len(sample)
@@ -137,6 +142,14 @@ class _Doubt:
     def is_open(self) -> bool:
         return len(self._positions) > self._samples
 
+    def _raise_floors(self, least: Tensor | float) -> None:
+        """A floor is what rounding explains for any element, however small."""
+        self._floors = self._floors.maximum(torch.as_tensor(least, dtype=torch.float64))
+
+    def _floors_at(self, positions: Tensor) -> Tensor:
+        is_shared = len(self._floors) == 1
+        return self._floors if is_shared else self._floors[positions // self._rounding.neighbours]
+
     def _first_look(self, result: Tensor, exact: Tensor) -> Tensor:
         """The positions that one rounding of the element does not settle."""
         if not self._rounds:
@@ -144,7 +157,8 @@ class _Doubt:
         found = []
         for number, (got, wanted) in enumerate(zip(result.split(_PIECE), exact.split(_PIECE))):
             wanted = wanted.double()
-            explained = wanted.abs().mul_(self._rounding.unit).clamp_(min=self._floor)
+            floors = self._floors_at(torch.arange(number * _PIECE, number * _PIECE + len(wanted)))
+            explained = wanted.abs().mul_(self._rounding.unit).clamp_(min=floors)
             shares = (got.double() - wanted).abs_().div_(explained.mul_(ALLOWED))
             doubtful = ~(shares <= SETTLED)  # NaN too
             found.append(doubtful.nonzero().flatten() + number * _PIECE)
@@ -154,7 +168,7 @@ class _Doubt:
     def _is_excused(self) -> Tensor:
         """Where NaN or infinity is as right as any other value."""
         rounding, not_finite = self._rounding, ~self._got.isfinite()
-        is_sum = rounding.growth > 1 or rounding.of_largest > 0
+        is_sum = rounding.growth > 1 or rounding.spreads
         near_limit = self._largest * _NEAR_OVERFLOW > self._limit and not rounding.infinite_inputs
         if rounding.may_overflow or (is_sum and near_limit):
             return not_finite
@@ -182,9 +196,9 @@ class _Doubt:
                 return  # a comparison of given values has one right answer
             moves = moves.nan_to_num(posinf=0)  # a given value on the edge of a domain is inside it
         if self._rounds:
-            typical = _typical(moves[: self._samples]) * rounding.growth
-            largest = _largest_finite(moves) * rounding.of_largest / rounding.unit
-            self._floor = max(self._floor, typical, largest if rounding.of_largest else 0)
+            self._raise_floors(_typical(moves[: self._samples]) * rounding.growth)
+        if self._whole is not None:
+            self._raise_floors(rounding.spread_from(flat(shaken) - self._whole) / rounding.unit)
         self._explained = self._explained.maximum(moves * rounding.growth)
         self._let_go()
 
@@ -194,12 +208,12 @@ class _Doubt:
             # Where a formula loses digits, two kernels lose them at different elements.
             is_step = errors > _JUMP * self._rounding.unit * self._largest
             lost = errors[(errors > self._explained) & ~is_step]
-            self._floor = max(self._floor, _largest_finite(lost))
+            self._raise_floors(_largest_finite(lost))
         self._explained = self._explained.maximum(errors)
         self._let_go()
 
     def _allowed(self) -> Tensor:
-        return self._explained.clamp(min=self._floor) * ALLOWED
+        return self._explained.clamp(min=self._floors_at(self._positions)) * ALLOWED
 
     def _shares(self) -> Tensor:
         return (self._error / self._allowed()).nan_to_num(0, math.inf)

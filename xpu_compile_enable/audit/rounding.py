@@ -17,6 +17,7 @@ NEAR_FLOAT16_LIMIT = torch.finfo(torch.float16).max / 16
 _FLOAT32 = 2.0**-23  # a whole last place, since functions such as `exp` do not round to nearest
 _REDUCED = {"tf32": 2.0**-10, "bf16": 2.0**-8}  # matrix units may cut a float32 off to get TF32
 _LANES = 16  # a reduction keeps at least this many partial sums; a matrix product may keep one
+_TRANSFORMS = 16  # roundings that a transform, or the exponentials of a softmax, may add to a sum
 _NOISE_PERIOD = 100_003  # a prime, so the noise of a larger tensor lines up with no dimension
 
 _MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "_addmm_activation"}
@@ -41,15 +42,28 @@ def family_of(call: Call) -> Family:
 
 
 class Rounding(NamedTuple):
-    """What one result is entitled to. The first three are relative errors or factors on them."""
+    """What one result is entitled to. The floats are relative errors, or factors on them."""
 
     unit: float  # of each element
     growth: float = 1.0  # on how far the result moves when the inputs are shaken
-    of_largest: float = 0.0  # for algorithms that spread the largest element's rounding over all
+    # Some algorithms spread a large element's rounding: over all elements, or over its neighbours.
+    of_largest: float = 0.0
+    of_neighbours: float = 0.0
+    neighbours: int = 0  # the elements in a row that share their rounding; 0 for all
     may_overflow: bool = False  # any element may be NaN or infinite
     infinite_inputs: bool = False
     # Its operator's inputs were themselves computed, so a comparison may rightly go either way.
     in_graph: bool = False
+
+    @property
+    def spreads(self) -> bool:
+        return bool(self.of_largest or self.of_neighbours)
+
+    def spread_from(self, values: Tensor) -> Tensor:
+        """For each group of neighbours, the error that values of these sizes may spread to it."""
+        groups = values.abs().nan_to_num_(0, 0).reshape(-1, self.neighbours or values.numel())
+        largest = groups.amax(1).double()
+        return (largest * self.of_neighbours).maximum(largest.max() * self.of_largest)
 
 
 def unit_of(dtype: torch.dtype) -> float:
@@ -120,13 +134,30 @@ def of_result(
     )
 
     # Adding n terms one by one errs by about the root of n roundings. Sums are kept in float32.
-    family, accumulator = family_of(call), min(unit, _FLOAT32)
+    accumulator = min(unit, _FLOAT32)
     terms, lanes = _terms_and_lanes(call, results, result)
     growth = max(1.0, math.sqrt(terms / lanes) * accumulator / unit)
-    # Winograd's transforms, FFTs and softmax's sums mix every element's rounding into the others.
-    mixes = family in (Family.CONVOLUTION, Family.CHAIN)
-    of_largest = max(2 * unit, 16 * accumulator) if mixes else 0.0
-    return Rounding(max(unit, math.sqrt(terms) / lanes * accumulator), growth, of_largest)
+    rounding = Rounding(max(unit, math.sqrt(terms) / lanes * accumulator), growth)
+    return rounding._replace(**_spreading(call, result, unit, accumulator))
+
+
+def _spreading(call: Call, result: Tensor, unit: float, accumulator: float) -> dict[str, Any]:
+    """How far an algorithm may carry one element's rounding.
+
+    It is kept as near as can be: trained networks have channels that dwarf the rest, and in a
+    narrow type the rounding of those would excuse any error elsewhere.
+    """
+    family, in_sums = family_of(call), _TRANSFORMS * accumulator
+    if family is Family.CONVOLUTION:
+        # Winograd's transforms and FFTs work on one channel of one image at a time.
+        weight = call.get("weight")
+        is_weight = "backward" in call.name and weight is not None and result.shape == weight.shape
+        neighbours = math.prod(result.shape[1 if is_weight else 2 :])
+        return {"of_largest": in_sums, "of_neighbours": unit, "neighbours": neighbours}
+    if family is Family.CHAIN and "attention" in call.name:
+        # A row's elements share its weights.
+        return {"of_neighbours": max(unit, in_sums), "neighbours": math.prod(result.shape[-1:])}
+    return {"of_largest": max(2 * unit, in_sums)} if family is Family.CHAIN else {}
 
 
 def _is_inexact_type(value: Any) -> bool:

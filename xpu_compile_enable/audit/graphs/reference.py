@@ -201,9 +201,10 @@ def _compute_shaken(node: Node, call: Call, entitled: _Entitlement, shaker: Shak
         if rules is None or not is_inexact(result) or not result.numel():
             return result
         result = shaker.shake(result, rules.unit)
-        if rules.of_largest:
-            largest = result.abs().nan_to_num(0, 0).max()
-            result = result + shaker.noise(result) * (rules.of_largest * largest / 2)
+        if rules.spreads:
+            spread = rules.spread_from(result) / 2
+            noise = shaker.noise(result).view(len(spread), -1) * spread[:, None]
+            result = result + noise.view(result.shape)
         return result
 
     roundings = iter(entitled.results)
