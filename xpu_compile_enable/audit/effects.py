@@ -34,9 +34,14 @@ def read(call: Call) -> list[Tensor]:
     return tensors_in([value for name, value in call.arguments.items() if name not in unread])
 
 
+def is_fused_attention(call: Call) -> bool:
+    """One of torch's operators, or the plugin's, in either pass."""
+    return call.name.startswith(("_scaled_dot_product", "attention"))
+
+
 def count_of_defined_results(call: Call) -> int | None:
     """None for all. The results after this many are scratch, which may be partly unwritten."""
-    if call.name.startswith("_scaled_dot_product") and "backward" not in call.name:
+    if is_fused_attention(call) and "backward" not in call.name:
         return 1
     if "batch_norm" in call.name and (call.get("training") or "with_update" in call.name):
         return 3  # the mean and the inverse deviation too

@@ -118,13 +118,14 @@ class OperatorCase(Case):
     def _in_part(self, part: Part) -> tuple[Call, list[Any], list[int]]:
         """The call and the results to judge, and the numbers of those that have a batch."""
         call, results = self._kept, self._results
-        divided = [number for number, result in enumerate(results) if torch.is_tensor(result)]
-        if call.name != "convolution_backward":
-            return call, results, divided
-        # The weights' gradient sums over the batch. The same kernel gives the part's share of that
-        # sum when the other members' gradients are zero.
-        call = call.given(grad_output=part.with_others_zeroed(call.get("grad_output")))
-        return call, [results[0], *_again(call)[1:]], [number for number in divided if number == 0]
+        name, summed = parts.summed_results(call, part)
+        if summed:
+            # The same kernel gives the part's share of a sum when the others' gradients are zero.
+            call = call.given(**{name: part.with_others_zeroed(call.get(name))})
+            pairs = enumerate(zip(results, _again(call)))
+            results = [again if number in summed else first for number, (first, again) in pairs]
+        tensors = [number for number, result in enumerate(results) if torch.is_tensor(result)]
+        return call, results, [number for number in tensors if number not in summed]
 
     def repeat(self, log: Log) -> None:
         self._require_a_plain_call()

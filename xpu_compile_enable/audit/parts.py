@@ -10,7 +10,7 @@ import psutil
 import torch
 from torch import Tensor
 
-from . import rounding
+from . import effects, rounding
 from .calls import Call, on_host, tensors_in, values_of
 from .findings import CannotJudge
 
@@ -29,8 +29,8 @@ _BATCHED = {
 }
 # For these and for pointwise operators, that is every tensor which is not broadcast over the batch.
 _ALL_BATCHED = re.compile(
-    r"bmm|baddbmm|_to_copy|copy_|fill_|zero_|clone|_scaled_dot_product_.*|grid_sampler_.*"
-    r"|.*_pool[23]d.*|_?upsample_\w+\dd(_aa)?|re\w+_pad[23]d.*|_(log_)?softmax.*"
+    r"bmm|baddbmm|_to_copy|copy_|fill_|zero_|clone|_scaled_dot_product_.*|attention.*"
+    r"|grid_sampler_.*|.*_pool[23]d.*|_?upsample_\w+\dd(_aa)?|re\w+_pad[23]d.*|_(log_)?softmax.*"
 )
 
 
@@ -51,7 +51,7 @@ class Part(NamedTuple):
         is_batched = (
             isinstance(leaf, Tensor)
             and (self.names is None or name in self.names)
-            and (leaf.dim() == self.dimensions or name == "rois")
+            and (leaf.dim() == self.dimensions or name in ("rois", "draws"))
             and len(leaf) == self.batch
         )
         return self.of(leaf) if is_batched else on_host(leaf)
@@ -63,6 +63,15 @@ class Part(NamedTuple):
         return zeroed
 
 
+def summed_results(call: Call, part: Part) -> tuple[str, list[int]]:
+    """A backward's gradient argument, and the numbers of the results that sum it over the batch."""
+    if call.name == "convolution_backward":
+        return "grad_output", [1, 2]
+    if call.get("mask_needs_grad") and len(call.get("mask")) < part.batch:
+        return "grad", [3]
+    return "", []
+
+
 def size_of(call: Call, results: list[Any]) -> float:
     """The work of the reference, as a multiple of what is done whole."""
     multiplications = rounding.multiplications(call, results)
@@ -72,7 +81,7 @@ def size_of(call: Call, results: list[Any]) -> float:
 def _elements(call: Call, results: list[Any]) -> int:
     """Of the largest tensor that the reference makes."""
     sizes = [tensor.numel() for tensor in call.tensors() + tensors_in(results)]
-    if call.name.startswith("_scaled_dot_product"):
+    if effects.is_fused_attention(call):
         sizes.append(math.prod(call.get("query").shape[:-1]) * call.get("key").shape[-2])
     return max(sizes, default=0)
 
