@@ -8,18 +8,23 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import multiprocessing
 import os
+import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 os.environ.update(TORCHINDUCTOR_FX_GRAPH_CACHE="0", TORCHINDUCTOR_AUTOGRAD_CACHE="0")
+os.environ.update(TORCHINDUCTOR_COMPILE_THREADS="1")  # the cases already use every core
 
 import measuring  # noqa: E402
 import models  # noqa: E402
 import planted_faults  # noqa: E402
 import torch  # noqa: E402
+import torch.nn.functional as F  # noqa: E402
+from torch import Tensor  # noqa: E402
 from torchvision.ops import roi_align  # noqa: E402
 
 from xpu_compile_enable.audit import comparing  # noqa: E402
@@ -28,7 +33,7 @@ from xpu_compile_enable.audit.findings import Summary  # noqa: E402
 from xpu_compile_enable.recording import hooks  # noqa: E402
 
 PRECISIONS = ("float32", "TF32", "bfloat16")
-COMPILED_MODELS = ("segnet", "cyclegan_generator")
+COMPILED_MODELS = ("vit", "segnet")
 # `audit` stops refining an allowance once the error is under half of it. Here it goes on down to
 # one rounding, so that the worst sound call shows its true share.
 THOROUGH = 0.13
@@ -86,6 +91,53 @@ def sound(device: str, name: str, precision: str, compiled: bool = False) -> dic
     return row_of(audited(lambda: [step(), step()]))
 
 
+def large_layers(device: str, precision: str) -> dict[str, Any]:
+    """Long sums, sharp attention and uneven channels, which the thin models lack."""
+
+    def learned(*shape: int) -> Tensor:
+        channels = torch.randn(shape[-1] if len(shape) == 2 else (shape[1], 1, 1)).exp()
+        return (torch.randn(shape) * channels).to(device).requires_grad_()
+
+    def step() -> None:
+        with torch.autocast(device, torch.bfloat16, precision == "bfloat16"):
+            maps = F.conv2d(learned(4, 32, 96, 96).relu(), learned(32, 32, 3, 3), padding=1)
+            heads = [learned(1, 2, 1370, 64) for _ in range(3)]
+            results = [
+                F.linear(learned(4096, 256), learned(256, 256)).log_softmax(1),
+                F.batch_norm(maps, None, None, training=True),
+                F.scaled_dot_product_attention(*heads, is_causal=True),
+                F.scaled_dot_product_attention(*heads, learned(1, 1, 1370, 1370), dropout_p=0.1),
+            ]
+        torch.autograd.backward(results, [torch.ones_like(each) + each for each in results])
+
+    set_up(device, precision)
+    return row_of(audited(step))
+
+
+def smallest_errors(device: str, precision: str) -> dict[str, Any]:
+    """How far one element may be off before it is a finding, over the result's typical size."""
+    aten, dtype = torch.ops.aten, torch.bfloat16 if precision == "bfloat16" else torch.float32
+    calls = {
+        "sin": (aten.sin.default, [(256, 256)], ()),
+        "sum": (aten.sum.dim_IntList, [(256, 1024)], ([1],)),
+        "mm": (aten.mm.default, [(256, 768), (768, 256)], ()),
+        "convolution": (
+            aten.convolution.default,
+            [(2, 64, 32, 32), (64, 64, 3, 3)],
+            (None, [1, 1], [1, 1], [1, 1], False, [0, 0], 1),
+        ),
+    }
+    set_up(device, precision)
+    row = {}
+    for name, (operator, shapes, options) in calls.items():
+        inputs = [torch.randn(shape).to(device, dtype) for shape in shapes]
+        typical = operator(*inputs, *options).float().square().mean().sqrt().item()
+        with planted_faults.spoiled(operator, device, lambda result: result.view(-1)[99].add_(1e4)):
+            (finding,) = audited(functools.partial(operator, *inputs, *options)).findings
+        row[name] = float(f"{finding.allowed / typical:.1g}")
+    return row
+
+
 def planted(device: str, name: str, compiled: bool) -> dict[str, Any]:
     """For each type, the share of the fault's worst element. None stands for no finding."""
     fault, row = planted_faults.FAULTS[name], {}
@@ -108,19 +160,29 @@ def without_determinism(device: str) -> dict[str, Any]:
     boxes = torch.cat([corners, corners + 12], 1).chunk(2)
     grid = torch.rand(2, 64, 64, 2, device=device) * 2 - 1
 
+    heads = torch.randn(3, 2, 2, 512, 64, device=device, requires_grad=True)
+
     def step() -> None:
         roi_align(maps, list(boxes), 7).square().sum().backward()
-        torch.nn.functional.grid_sample(maps, grid, align_corners=False).square().sum().backward()
+        F.grid_sample(maps, grid, align_corners=False).square().sum().backward()
+        for dtype in (torch.float32, torch.bfloat16):  # torch's own fused kernels
+            F.scaled_dot_product_attention(*heads.to(dtype)).square().sum().backward()
 
-    return {"found": [f"{each.kind} {each.operator}" for each in audited(step).findings]}
+    summary = audited(step)
+    return {**row_of(summary), "findings": [f"{x.kind} {x.operator}" for x in summary.findings]}
 
 
-def cost(device: str, small: bool) -> dict[str, Any]:
-    """Of Mask R-CNN with torch's default precision, in which convolutions on CUDA use TF32."""
+def warmed_up_mask_rcnn(device: str, small: bool) -> Callable[[], None]:
+    """With torch's default precision, in which convolutions on CUDA use TF32."""
     measuring.set_mode("ours, no fill", device)
-    step, gpu = stepper("mask_rcnn", device, "float32", small=small), getattr(torch, device)
-    row: dict[str, Any] = {"threads": torch.get_num_threads()}
+    step = stepper("mask_rcnn", device, "float32", small=small)
     step()  # compiles the plugin's kernels
+    return step
+
+
+def cost(device: str, step: Callable[[], None]) -> dict[str, Any]:
+    gpu = getattr(torch, device)
+    row: dict[str, Any] = {"threads": torch.get_num_threads()}
     auditor = Auditor()
     for name, watching in (
         ("plain", contextlib.nullcontext()),
@@ -146,50 +208,42 @@ def run_job(job: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
     return name, function(*arguments)
 
 
-def jobs(device: str) -> list[tuple[Any, ...]]:
+def jobs(device: str) -> Iterator[tuple[Any, ...]]:
     """The slowest come first."""
-    return [
-        *(
-            (f"sound/{name}, compiled/{precision}", sound, device, name, precision, True)
-            for name in COMPILED_MODELS
-            for precision in PRECISIONS
-        ),
-        *(
-            (f"sound/{name}/{precision}", sound, device, name, precision)
-            for name in models.NAMES
-            for precision in PRECISIONS
-        ),
-        *(
-            (
-                f"planted/{name}/{'Inductor' if compiled else 'kernel'}",
-                planted,
-                device,
-                name,
-                compiled,
-            )
-            for compiled in (True, False)
-            for name in planted_faults.FAULTS
-        ),
-        ("without determinism", without_determinism, device),
-    ]
+    for precision in PRECISIONS:
+        yield f"sound/large layers/{precision}", large_layers, device, precision
+    for name, precision in itertools.product(COMPILED_MODELS, PRECISIONS):
+        yield f"sound/{name}, compiled/{precision}", sound, device, name, precision, True
+    for name, precision in itertools.product(models.NAMES, PRECISIONS):
+        yield f"sound/{name}/{precision}", sound, device, name, precision
+    for where, name in itertools.product(("Inductor", "kernel"), planted_faults.FAULTS):
+        yield f"planted/{name}/{where}", planted, device, name, where == "Inductor"
+    for precision in PRECISIONS:
+        yield f"smallest errors/{precision}", smallest_errors, device, precision
+    yield "without determinism", without_determinism, device
 
 
 def main() -> None:
     parser = measuring.parser_for(__doc__)
     parser.add_argument("--small", action="store_true", help="time a thin Mask R-CNN")
-    parser.add_argument("--only", default="", help="the cases whose names hold this text")
+    parser.add_argument("--only", default="", help="a pattern for the names of the cases to run")
+    parser.add_argument("--processes", type=int, help="by default, one for each core")
     args = parser.parse_args()
+    results = {}
 
-    chosen, results = [job for job in jobs(args.device) if args.only in job[0]], {}
-    with multiprocessing.get_context("spawn").Pool(min(len(chosen), os.cpu_count()) or 1) as pool:
-        for name, row in pool.imap_unordered(run_job, chosen):
-            results[name] = row
-            print(name, row, flush=True)
-            measuring.save(args, dict(sorted(results.items())))
-    if args.only in "cost":  # alone, with every core
-        results["cost"] = cost(args.device, args.small)
-        print("cost", results["cost"])
+    def keep(name: str, row: dict[str, Any]) -> None:
+        results[name] = row
+        print(name, row, flush=True)
         measuring.save(args, dict(sorted(results.items())))
+
+    chosen = [job for job in jobs(args.device) if re.search(args.only, job[0])]
+    with multiprocessing.get_context("spawn").Pool(args.processes) as pool:
+        rows = pool.imap_unordered(run_job, chosen)
+        step = re.search(args.only, "cost") and warmed_up_mask_rcnn(args.device, args.small)
+        for name, row in rows:
+            keep(name, row)
+    if step:  # alone, with every core
+        keep("cost", cost(args.device, step))
 
 
 if __name__ == "__main__":
