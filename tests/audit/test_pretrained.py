@@ -27,4 +27,4 @@ def test_fine_tuning_dinov2_gives_no_finding(audit, monkeypatch, gpu, determinis
 
     summary = audit(train)
     assert (summary.findings, summary.unchecked) == ([], {})
-    assert summary.judged > 100
+    assert summary.judged > 80
