@@ -64,3 +64,43 @@ def test_an_inductor_graph_is_one_operator(device, record_of, difference_of):
     difference = difference_of(lambda start: run(0, start))  # only the changed input shows this
     assert difference.cause == "data"
     assert difference.event.operator == ("torch.compile" if device == "cpu" else "aten::_to_copy")
+
+
+A_STEP = """
+    import sys, torch
+
+    device, how, factor = sys.argv[1:]
+    model = torch.nn.Linear(4, 4).to(device)
+    optimizer = torch.optim.Adam(model.parameters(), capturable=how == "captured")
+    batch = torch.ones(2, 4, device=device)
+
+    def step():
+        optimizer.zero_grad(set_to_none=False)
+        model(batch).square().sum().backward()
+        optimizer.step()
+
+    if how == "compiled":
+        model.compile(backend="aot_eager")
+        optimizer.step = torch.compile(optimizer.step, backend="aot_eager")
+    for number in range(5):
+        if number == 2 and how == "captured":
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                step()
+            step = graph.replay
+        if number == 3:
+            batch *= float(factor)
+        step()
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["compiled", "captured"])
+def test_weights_counts_the_steps_of_a_compiled_optimizer_and_of_a_replay(how, gpu, check):
+    if how == "captured" and gpu != "cuda":
+        pytest.skip("needs --device cuda")
+    check.write(A_STEP)
+    command = ("train.py", gpu if gpu == "cuda" else "cpu", how)
+    check("--weights", "--seed=0", "--save=saved", *command, "1", status=0)
+    against = ("--weights", "--seed=0", "--against=saved", *command)
+    assert check("--json", *against, "1", status=0)["steps"] == 5
+    assert check.difference(*against, "2")["step"] == 3

@@ -230,17 +230,19 @@ def test_the_gpu_is_not_waited_for(gpu, record_of):
     if gpu != "cuda":
         pytest.skip("only CUDA can forbid waiting")
     model, images = nn.Linear(8, 8).cuda(), torch.ones(4, 8, device="cuda")
+    optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
 
-    def step(mode):
-        torch.cuda.set_sync_debug_mode(mode)
-        try:
-            nn.functional.dropout(model(images)).sum().backward()
-            torch.optim.SGD(model.parameters()).step()
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
+    def train():
+        # The first steps wait, to fetch the starting weights and to set the fingerprints up.
+        for mode in ("default", "default", "error"):
+            torch.cuda.set_sync_debug_mode(mode)
+            try:
+                nn.functional.dropout(model(images)).sum().backward()
+                optimizer.step()
+            finally:
+                torch.cuda.set_sync_debug_mode("default")
 
-    record_of(step, "default")  # the first fingerprint copies its weights to the device
-    assert record_of(step, "error").steps == 1
+    assert record_of(train).steps == 3
 
 
 def test_work_on_another_stream_of_the_gpu_passes(gpu):

@@ -1,4 +1,4 @@
-"""The file of `--save`. version-1.record was saved by release 0.2.0, and must stay readable."""
+"""The file of `--save`. The samples, from releases 0.2.0 and 0.3.0, must stay readable."""
 
 import gzip
 import json
@@ -15,6 +15,7 @@ from xpu_compile_enable.check.compare import compare
 from xpu_compile_enable.records.record import BadRecord, Record
 
 SAMPLE = Path(__file__).parent / "version-1.record"
+SAMPLE_2 = SAMPLE.with_name("version-2.record")
 EVENTS = "main.jsonl.gz"
 
 
@@ -30,6 +31,29 @@ def test_todays_run_agrees_with_the_sample(record_of, xpu):
     assert compare(saved, record_of(sampled, xpu))[2:5] == (None, 0, 6)
     difference = compare(saved, record_of(sampled, xpu, 4)).difference
     assert (difference.cause, difference.first.numbers) == ("data", "3")
+
+
+# What the second sample recorded. Its values are exact on every machine too.
+TRAINS_AND_SAVES = """
+    import random, sys, torch
+
+    weight = torch.nn.Parameter(torch.arange(4.0))
+    optimizer = torch.optim.SGD([weight], lr=0.5)
+    for batch in torch.arange(8.0).view(2, 4):
+        weight.grad = batch * random.Random().randrange(100) + len(sys.argv)
+        optimizer.step()
+    torch.save(weight, "weight.pt")
+"""
+
+
+def test_todays_run_agrees_with_the_sample_of_version_2(check):
+    assert Record(SAMPLE_2).version == 2
+    assert len([*Record(SAMPLE_2).clues("generator")]) == 1
+    check.write(TRAINS_AND_SAVES)
+    against = ("--json", "--seed=0", f"--against={SAMPLE_2}")
+    assert check(*against, "train.py", status=0)["steps"] == 2
+    assert check(*against, "--weights", "train.py", status=0)["weights_agree"]
+    assert check.difference(*against, "train.py", "more")["line"] == check.line_of("weight.grad")
 
 
 @pytest.fixture

@@ -47,7 +47,10 @@ def unseen_by(saved: Record, run: Record) -> list[str]:
 
 def _of_comparison(comparison: Comparison) -> list[str]:
     if comparison.weights_only:
-        return ["Only the weights were compared, and not the operators or the saved files."]
+        return [
+            "Only the optimizers' parameters were compared, and not the buffers, the operators "
+            "or the saved files."
+        ]
     runs = comparison.first, comparison.second
     if comparison.first.version == 1:
         return [
