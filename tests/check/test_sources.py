@@ -150,6 +150,24 @@ def test_an_unseeded_generator_is_named_and_under_seed_gets_a_note(check):
     assert any("Only --seed seeded" in note and f"train.py:{line}" in note for note in notes)
 
 
+def test_the_advice_for_a_generator_in_a_data_set_keeps_the_samples_apart(check):
+    script = """
+        import numpy as np, torch
+
+        class Noise(torch.utils.data.Dataset):
+            def __getitem__(self, index):
+                return np.random.default_rng(SEED).random(2)
+
+        torch.manual_seed(0)
+        one, other = torch.utils.data.DataLoader(Noise(), sampler=range(2))
+        assert not torch.equal(one, other)
+    """
+    check.write(script.replace("SEED", ""))
+    advised_seed = check.difference("train.py")["advice"].partition("from the seed ")[2]
+    check.write(script.replace("SEED", advised_seed.removesuffix(".")))
+    check("train.py", status=0)
+
+
 def test_a_cache_that_the_first_run_wrote(check):
     check.write("""
         import os, torch

@@ -103,6 +103,11 @@ def _for_generator(source: Source, wording: Wording) -> str:
             "--seed derives this generator's seed from its own value, and from the order in which "
             "generators and workers are made. One of those has changed. Give it a seed of its own."
         )
+    if source.facts["in_batch"] and library in ("numpy", "random"):
+        return (  # a constant would give every sample, or every worker, the same numbers
+            "Add `--seed 0` to `check` and to `run`. Or make the generator anew for each sample, "
+            "from the seed int(torch.randint(2**31, ()))."
+        )
     how = _HOW_TO_SEED.get(library, f"Pass {library} a seed")
     return f"{how}, or add `--seed 0` to `check` and to `run`."
 

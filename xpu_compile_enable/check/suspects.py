@@ -51,7 +51,11 @@ def is_unsorted(listing: Clue) -> bool:
 
 def as_source(clue: Clue) -> Source:
     facts: dict[str, dict[str, Any]] = {
-        "generator": {"library": clue.subject, "seeded_by": clue.facts.get("seeded_by")},
+        "generator": {
+            "library": clue.subject,
+            "seeded_by": clue.facts.get("seeded_by"),
+            "in_batch": clue.facts.get("in_batch"),
+        },
         "listing": {"folder": clue.subject},
         "file": {"path": clue.subject},
     }
