@@ -140,11 +140,14 @@ def test_the_simulator_says_that_it_cannot_join_ranks(command, tmp_path):
 import torch
 from torch import distributed
 
+# Torch 2.4 deadlocks if gloo's thread frees a tensor while the group is being destroyed.
+values = {device: torch.ones(1, device=device) for device in ("cpu", "xpu")}
+
 def join(backend, device):
     store = distributed.FileStore(f"{backend}-{device}", 1)
     try:
         distributed.init_process_group(backend, store=store, rank=0, world_size=1)
-        distributed.all_reduce(torch.ones(1, device=device))
+        distributed.all_reduce(values[device])
         print("joined")
     except RuntimeError as error:
         print(str(error).partition(".")[0])
