@@ -48,7 +48,7 @@ TRAINS_AND_SAVES = """
 
 def test_todays_run_agrees_with_the_sample_of_version_2(check):
     assert Record(SAMPLE_2).version == 2
-    assert len([*Record(SAMPLE_2).clues("generator")]) == 1
+    assert [clue.subject for clue in Record(SAMPLE_2).clues("generator")] == ["random"] * 2
     check.write(TRAINS_AND_SAVES)
     against = ("--json", "--seed=0", f"--against={SAMPLE_2}")
     assert check(*against, "train.py", status=0)["steps"] == 2

@@ -65,7 +65,6 @@ PATCHES = (
         *_in(_flex_attention),
         upstream=_TORCH + "_inductor/kernel/flex/common.py",
         remove_when="under determinism, Inductor sums that gradient in order, or raises",
-        since=(2, 6),
     ),
     Patch(
         "compiled_tuning",

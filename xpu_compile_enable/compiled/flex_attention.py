@@ -10,8 +10,10 @@ from types import ModuleType
 from typing import Any
 
 from .._core import torch_private
+from .._core.patch import NotNeeded
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
+from .._core.versions import torch_minor
 from . import cache_keys, private
 
 _CALLER = "flex_attention's backward for a tensor that score_mod captures"
@@ -20,6 +22,8 @@ _SCORE_INDICES = {"b", "h", "m", "n"}  # Inductor's names for the batch, head, q
 
 
 def probe() -> None:
+    if torch_minor() < (2, 6):
+        raise NotNeeded("this torch gives a captured tensor no gradient")
     private.subgraph_lowering()
     torch_private.require_operator(_SUM)
 

@@ -4,6 +4,7 @@ In the command's own process:
     command       what the user typed, as a command line
     environment   the variables through which the program's processes find the plugin
     supervisor    runs a watched program to its end, or to the limit on steps
+    following     shows its progress, and decides when it is over
     processes     finds and ends the program's processes
     roster        names the watched threads, so that two runs can be matched
 
