@@ -46,6 +46,8 @@ def test_it_stays_fused_in_one_graph_with_the_eager_bits(where, dynamic):
 
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_with_no_gradient_it_has_the_eager_bits(where, mode):
+    if mode is torch.inference_mode and torch.__version__ < "2.7":
+        pytest.skip("the compiler takes torch's own form of the operator there")
     arguments = [tensor.detach().to(where) for tensor in inputs()]
     xce.enable(devices=where)
     with determinism(), mode():

@@ -95,9 +95,9 @@ TRANSFORMS = {
 
 @attention
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
-def test_transforms_have_their_derivatives(gpu, transform):
-    tensors = [t.detach().contiguous() for t in placed(gpu, torch.float64, queries=3, width=2)]
-    with gpu.running():
+def test_transforms_have_their_derivatives(plain, transform):
+    tensors = [t.detach().contiguous() for t in placed(plain, torch.float64, queries=3, width=2)]
+    with plain.running():
         torch.testing.assert_close(transform(attend, *tensors), transform(by_hand, *tensors))
 
 
@@ -111,6 +111,7 @@ def test_a_subclass_that_serves_operators_itself_gets_only_stock_ones(plain):
 
 
 @attention
+@pytest.mark.skipif(torch.__version__ < "2.5", reason="its counter ignores added formulas")
 def test_the_flop_counter_counts_as_for_torchs_fused_kernels(plain):
     tensors = placed(plain, value_width=8)
     with plain.running(), flop_counter.FlopCounterMode(display=False) as counter:
@@ -165,7 +166,8 @@ def test_a_graph_that_names_onednns_operator_gets_ours(xpu, gpu, value_width):
 
 class Attends(nn.Module):
     def forward(self, query, key, value):
-        return attend(query, key, value, is_causal=True).transpose(1, 2).flatten(2)
+        output = attend(query, key, value, is_causal=True).transpose(1, 2)
+        return output.view(*output.shape[:2], -1)  # only a fused kernel's layout allows it
 
 
 def _exported(module, arguments, **options):

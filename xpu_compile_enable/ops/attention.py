@@ -44,7 +44,11 @@ def scaled_dot_product(
         results := _fused(call, query, key, value, mask, dropout, causal, scale, grouped)
     ):
         return results[0]
-    return attention_math.attend(query, key, value, mask, dropout, causal, scale, grouped)
+    output = attention_math.attend(query, key, value, mask, dropout, causal, scale, grouped)
+    if _has_heads_inner(query) and not attention_math.only_math_is_allowed():
+        # A model that views the fused output must still run when it is exported or transformed.
+        return output.transpose(-3, -2).contiguous().transpose(-3, -2)
+    return output
 
 
 def in_place_of_onednn(
@@ -58,7 +62,7 @@ def in_place_of_onednn(
     _debug: bool,
     scale: float | None,
 ) -> tuple[Any, ...]:
-    """torch's own choice still gets here under vmap, and in graphs that were traced without us."""
+    """torch still gets here in graphs that were traced without us, and inside older torch.func."""
     results = None
     if _is_valid(query, key, value, mask) and query.dim() == 4 and not dropout:
         results = _fused(call, query, key, value, mask, 0.0, causal, scale, True)
@@ -117,7 +121,7 @@ def _fused(
         is_shared = all(size == 1 for size in mask.shape[:-3])
         mask = _in_four_dimensions(mask, [1] * len(batch) if is_shared else batch, _heads(mask))
     draws = attention.draw(query, key) if dropout else None
-    heads_inner = bool(heads > 1 and query.stride(1) < query.stride(2))
+    heads_inner = _has_heads_inner(query)
     output, statistics = fused_attention.attend(
         query, key, value, mask, draws, scale, causal, dropout, heads_inner, call.route
     )
@@ -126,6 +130,11 @@ def _fused(
 
 def _heads(tensor: Tensor) -> int:
     return tensor.shape[-3] if tensor.dim() > 2 else 1
+
+
+def _has_heads_inner(query: Tensor) -> bool:
+    """Whether it lies in memory as a model's projection leaves it: [..., tokens, heads, width]."""
+    return bool(_heads(query) > 1 and query.stride(-3) < query.stride(-2))
 
 
 def _leading_shape(
