@@ -80,6 +80,17 @@ def test_a_row_with_no_key_gives_zeros(ours, mask):
         assert_right([output, grad_query, *others], by_math(attend, *inputs(), mask))
 
 
+@pytest.mark.parametrize(
+    ("mask", "hidden"), [(flags(2, 1, 1, 23), False), (bias(2, 1, 1, 23), -math.inf)]
+)
+def test_an_image_that_is_all_padding_gives_zeros(ours, mask, hidden):
+    mask = mask.detach().index_fill(0, torch.tensor([1]), hidden).requires_grad_(mask.requires_grad)
+    results = ours.both_passes(attend, *inputs(), mask)
+    assert not any(result[1].any() for result in results)
+    expected = by_math(attend, *inputs(), mask)
+    assert_right([result[0] for result in results], [result[0] for result in expected])
+
+
 def test_a_row_masked_with_the_lowest_float_takes_the_mean(ours):
     """That is how transformers masks. The row's log-sum-exp alone would round its sum away."""
     arguments = *inputs(), hiding_a_row(bias(19, 23), torch.finfo(torch.float32).min)

@@ -95,11 +95,20 @@ def backward(
         is_shared = mask.shape[:3] != query.shape[:3]
         grad_mask = mask.new_zeros(mask.shape, dtype=dtype if is_shared else mask.dtype)
 
+    # Rows with no key would have NaN for weights. A padding mask is small enough to search for
+    # them: they then see every key but get no gradient, which spares a pass over the weights.
+    hides_all = None
+    if mask is not None and mask.shape[2] == 1 and not options.causal:
+        hides_all = (mask == -math.inf if is_additive(mask) else ~mask).all(3, keepdim=True)
+        mask = torch.where(hides_all, True, mask)
+
     def add_up(block: _Block, keys: Tensor, wide_keys: Tensor, *others: Tensor) -> None:
         rows, (wide_values, key_sums, value_sums) = block[:3], others
         queries, grads, key_heads = query[rows], grad[rows], keys.shape[1]
         weights = _scores(queries.to(dtype), wide_keys, mask, block, options).softmax(3)
-        if mask is not None:
+        if hides_all is not None:
+            grads = torch.where(block.of_mask(hides_all), 0, grads)
+        elif mask is not None:
             weights.nan_to_num_(0)  # in rows with no key. Any other NaN comes back in `expected`
         dropped = None if draws is None else _dropped(draws, query.shape[2], block, options)
         used = _converted(weights, query.dtype)

@@ -24,6 +24,7 @@ class Tile(NamedTuple):
     warps: int
     stages: int
     apart: bool = False  # the key's and the value's gradients get a launch each
+    registers: int | None = None  # a limit for each thread, so that more programs run at once
 
 
 class Tiles(NamedTuple):
@@ -51,6 +52,9 @@ def _for_hopper_in_half_precision(variant: Variant, width: int) -> Tiles:
     if variant.length == "short" and width > 32:
         return Tiles(*[Tile(64, 32, 4, 3)] * 3)
     rows = Tile(64, 32 if variant.dropout else 64, 4, 3)
+    is_plain = variant.mask_dtype is None and not (variant.dropout or variant.causal)
+    if is_plain and width == 64:
+        return Tiles(rows, Tile(128, 64, 8, 3, registers=128), Tile(64, 64, 4, 3))
     if has_matrix_mask:
         return Tiles(rows, rows, Tile(64, 64, 4, 2))
     return Tiles(
@@ -115,6 +119,8 @@ def settings_for(kernel: str, variant: Variant, device: torch.device) -> dict[st
         last = 64 if variant.causal else 16 if variant.length == "short" else 32
         settings = {own: tile.own, other: tile.step, "LAST": min(last, tile.step)}
         settings.update(num_warps=tile.warps, num_stages=tile.stages)
+        if tile.registers and device.type == "cuda":
+            settings["maxnreg"] = tile.registers
     if device.type == "xpu":
         settings["grf_mode"] = _twice_the_registers()
     return settings
