@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import json
 import re
+import statistics
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,7 @@ def operator_times() -> Rows:
         )  # fmt: skip
 
 
-def training() -> Rows:
+def training(results: str = "training") -> Rows:
     yield (
         "Model",
         "Stock step, ms",
@@ -88,7 +89,7 @@ def training() -> Rows:
         "Two stock runs",
         "Two of ours",
     )
-    for name, row in _results("training").items():
+    for name, row in _results(results).items():
         stock, ours, unfilled = row["step_ms"].values()
         yield (
             name,
@@ -97,6 +98,76 @@ def training() -> Rows:
             _beside(unfilled, stock, 0),
             *row["weights"].values(),
         )
+
+
+def training_with_attention() -> Rows:
+    return training("training_attention")
+
+
+def _attention(kind: str, figure: str) -> dict[str, dict[str, float]]:
+    """One figure for each case and mode, from one kind of the benchmark's rows."""
+    return {
+        name.removeprefix(f"{kind}: "): {mode: figures[figure] for mode, figures in row.items()}
+        for name, row in _results("attention").items()
+        if name.startswith(f"{kind}: ")
+    }
+
+
+def _ratios(cases: dict[str, dict[str, float]], mode: str, base: str = "stock") -> list[float]:
+    return [modes[mode] / modes[base] for modes in cases.values()]
+
+
+def attention_summary() -> Rows:
+    yield "Over stock's", "Ours", "torch's deterministic"
+    device, wall = _attention("device", "ms"), _attention("call", "ms")
+    for name, summary, cases in (
+        ("Device time, geometric mean", statistics.geometric_mean, device),
+        ("Device time, worst case", max, device),
+        ("Wall time, geometric mean", statistics.geometric_mean, wall),
+        ("Wall time, worst case", max, wall),
+        ("Peak memory, worst case", max, _attention("call", "mib")),
+    ):
+        yield name, *(f"{summary(_ratios(cases, m)):.2f}×" for m in ("ours", "torch deterministic"))
+
+
+def attention_calls() -> Rows:
+    yield (
+        "Case", "Device: stock", "ours", "torch's own", "Wall: stock", "ours", "torch's own",
+        "MiB: stock, ours, math",
+    )  # fmt: skip
+    device, wall = _attention("device", "ms"), _attention("call", "ms")
+    for name, mib in _attention("call", "mib").items():
+        times = []
+        for ms in (device[name], wall[name]):
+            others = (_beside(ms[mode], ms["stock"]) for mode in ("ours", "torch deterministic"))
+            times += [f"{ms['stock']:.2f}", *others]
+        yield name, *times, ", ".join(f"{mib[mode]:.0f}" for mode in ("stock", "ours", "math"))
+
+
+def attention_route_torch() -> Rows:
+    yield (
+        "Case", "Device: math", "route `torch`", "Wall: math", "route `torch`",
+        "Scratch MiB: math, route `torch`",
+    )  # fmt: skip
+    device, wall = _attention("device", "ms"), _attention("call", "ms")
+    for name, mib in _attention("call", "scratch_mib").items():
+        times = []
+        for ms in (device[name], wall[name]):
+            times += [f"{ms['math']:.2f}", _beside(ms["route torch"], ms["math"])]
+        yield name, *times, f"{mib['math']:.0f}, {mib['route torch']:.0f}"
+
+
+def attention_memory() -> Rows:
+    yield "Case", "Stock", "Route `triton`", "Route `torch`"
+    scratch = _attention("memory", "scratch_mib")
+    for name, peaks in _attention("memory", "mib").items():
+        yield name, *(f"{peak:.0f} ({scratch[name][mode]:.0f})" for mode, peak in peaks.items())
+
+
+def attention_steps() -> Rows:
+    yield "Model", "Stock step, ms", "Deterministic"
+    for name, ms in _attention("step", "ms").items():
+        yield name, f"{ms['stock']:.1f}", _beside(ms["ours"], ms["stock"], 1)
 
 
 def compiled_models() -> Rows:
@@ -141,6 +212,12 @@ TABLES = {
         operators,
         operator_times,
         training,
+        training_with_attention,
+        attention_summary,
+        attention_calls,
+        attention_route_torch,
+        attention_memory,
+        attention_steps,
         compiled_models,
         compiled_operators,
         handed_on,
