@@ -77,6 +77,8 @@ def an_unused_parameter_is_optimized(device):
         lambda device: torch.where(
             torch.arange(8, device=device) < 4, half_written(device), 0
         ).sum(),
+        lambda device: nn.Parameter(half_written(device)).data.fill_(2).sum(),
+        lambda device: nn.Parameter(half_written(device)).detach().zero_().sum(),
         numpy_writes_it,
         an_unused_parameter_is_optimized,
     ],

@@ -56,6 +56,11 @@ def _sees_operators() -> bool:
     return any(observer.sees_operators for observer in here.observers)
 
 
+def _serves_operators(kind: Any) -> bool:
+    """For `.data`, torch lists a tensor's type even if it is a `Parameter`, which serves none."""
+    return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+
+
 class _Mode(_torch_private.DispatchMode):
     supports_higher_order_operators = True
 
@@ -74,7 +79,7 @@ class _Mode(_torch_private.DispatchMode):
         with _torch_private.no_torch_function():
             if self._thread != threading.get_ident() or not is_listening(self._observer):
                 return function(*args, **kwargs)
-            subclasses = [kind for kind in types if kind is not torch.Tensor]
+            subclasses = [kind for kind in types if _serves_operators(kind)]
             if not subclasses:
                 return self._observer.call_operator(function, args, kwargs)
             if all(hasattr(kind, "__tensor_flatten__") for kind in subclasses):
