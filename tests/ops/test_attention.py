@@ -81,13 +81,13 @@ def test_a_row_with_no_key_gives_zeros(ours, mask):
 
 
 @pytest.mark.parametrize(
-    ("mask", "hidden"), [(flags(2, 1, 1, 23), False), (bias(2, 1, 1, 23), -math.inf)]
+    ("case", "hidden"), [("padding", False), ("a bias for each key", -math.inf)]
 )
-def test_an_image_that_is_all_padding_gives_zeros(ours, mask, hidden):
+def test_an_image_that_is_all_padding_gives_zeros(ours, case, hidden):
+    (*tensors, mask), _ = CASES[case]
     mask = mask.detach().index_fill(0, torch.tensor([1]), hidden).requires_grad_(mask.requires_grad)
-    results = ours.both_passes(attend, *inputs(), mask)
+    results, expected = ours.both_passes(attend, *tensors, mask), by_math(attend, *tensors, mask)
     assert not any(result[1].any() for result in results)
-    expected = by_math(attend, *inputs(), mask)
     assert_right([result[0] for result in results], [result[0] for result in expected])
 
 
