@@ -18,21 +18,21 @@ import measuring
 import models
 import torch
 
-from xpu_compile_enable.recording import hooks
+from xpu_compile_enable.launch.mailbox import Mailbox
 from xpu_compile_enable.recording.journal import Journal
 from xpu_compile_enable.recording.recorder import Recorder
+from xpu_compile_enable.recording.watch import Watch
 
 MODELS = {"Mask R-CNN": "mask_rcnn", "ViT-B": "vit"}
 
 
 @contextlib.contextmanager
 def recorded(kind: type[Journal]) -> Iterator[None]:
-    """With everything that a run pays for: the last wait for the device, and the file."""
+    """With all that a run pays for: its progress, the last wait for the device, and the file."""
     with tempfile.TemporaryDirectory() as folder:
-        journal = kind(Path(folder) / "events")
-        with hooks.recording(journal):
+        watch = Watch(Mailbox(Path(folder)), "benchmark", kind)
+        with watch.this_thread([]):
             yield
-        journal.report()
 
 
 @contextlib.contextmanager
