@@ -38,7 +38,8 @@ def fingerprint(tensor: Tensor) -> Fingerprint:
     elif not _has_values(tensor):
         return 0
     else:
-        tensor = tensor.resolve_conj().resolve_neg().contiguous()
+        if tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
+            tensor = tensor.resolve_conj().resolve_neg().contiguous()
         return _checksum(tensor) if tensor.is_cpu else _weighted_sum(tensor)
     on_device = [part for part in parts if isinstance(part, Tensor)]
     if len(on_device) == len(parts) > 0:

@@ -79,7 +79,7 @@ class _Mode(_torch_private.DispatchMode):
         with _torch_private.no_torch_function():
             if self._thread != threading.get_ident() or not is_listening(self._observer):
                 return function(*args, **kwargs)
-            subclasses = [kind for kind in types if _serves_operators(kind)]
+            subclasses = types and [kind for kind in types if _serves_operators(kind)]
             if not subclasses:
                 return self._observer.call_operator(function, args, kwargs)
             if all(hasattr(kind, "__tensor_flatten__") for kind in subclasses):

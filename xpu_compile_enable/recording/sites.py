@@ -31,6 +31,7 @@ class Sites:
         self._of_nodes: dict[int, tuple[int, Site]] = {}  # a ring, by the node's number
         self._next_node = _torch_private.next_node_number()
         self._last = Site()
+        self._plumbing_files: set[str] = set()
 
     def here(self) -> Site:
         node = _torch_private.running_autograd_node()
@@ -68,20 +69,25 @@ class Sites:
     def _from_stack(self, *, past_backward: bool = False) -> Site:
         user = library = None
         modules = []
+        # This loop runs for each frame of each operator, so its constants are looked up once.
+        module_call, backward_call = _torch_private.MODULE_CALL, _torch_private.BACKWARD_CALL
+        plumbing = self._plumbing_files
         frame: FrameType | None = sys._getframe(2)
         while frame is not None:
             code = frame.f_code
-            if code is _torch_private.MODULE_CALL:
+            if code is module_call:
                 modules.append(frame)
-            elif code is _torch_private.BACKWARD_CALL and not past_backward:
+            elif code is backward_call and not past_backward:
                 break
-            elif user is None:
+            elif user is None and code.co_filename not in plumbing:
                 owner = owner_of(frame)
                 if owner is Owner.USER:
                     user = frame
                 elif owner is Owner.IMPORTER:
                     return IN_AN_IMPORT
-                elif owner is Owner.LIBRARY and library is None:
+                elif owner is Owner.PLUMBING:
+                    plumbing.add(code.co_filename)
+                elif library is None:
                     library = frame
             frame = frame.f_back
         module = self._path(modules[-1], modules[0]) if modules else ""
@@ -94,12 +100,13 @@ class Sites:
 
     def _path(self, outermost: FrameType, innermost: FrameType) -> str:
         module = innermost.f_locals["self"]
-        if module not in self._paths:
-            root = outermost.f_locals["self"]
-            if root not in self._paths:
-                self._on_model(root)
-            self._paths[module] = type(module).__name__  # if it is not registered with the root
-            for path, member in root.named_modules(prefix=type(root).__name__):
-                kind = "" if member is root else f" ({type(member).__name__})"
-                self._paths[member] = path + kind
+        if known := self._paths.get(module):
+            return known
+        root = outermost.f_locals["self"]
+        if root not in self._paths:
+            self._on_model(root)
+        self._paths[module] = type(module).__name__  # if it is not registered with the root
+        for path, member in root.named_modules(prefix=type(root).__name__):
+            kind = "" if member is root else f" ({type(member).__name__})"
+            self._paths[member] = path + kind
         return self._paths[module]
