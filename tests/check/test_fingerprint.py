@@ -87,3 +87,23 @@ def test_a_rough_fingerprint_shows_a_change_in_any_tensor(size, dtype, device):
         tensor.view(-1)[-1] *= 1.25
         found.add(int(module.rough_fingerprint(tensors)))
     assert len(found) == 4
+
+
+def test_a_postponed_fingerprint_is_that_of_the_values_at_the_time(gpu):
+    makers = [
+        lambda: torch.randn((), device=gpu),
+        lambda: torch.randn(3, 5, device=gpu).t(),
+        lambda: torch.randn(1, 6, device=gpu)[:, 2],
+        lambda: torch.randn(1, 2, 3, 3, device=gpu).to(memory_format=torch.channels_last),
+        lambda: torch.rand(7, device=gpu) > 0.5,
+        lambda: torch.randn(2, dtype=torch.complex64, device=gpu).conj(),
+        lambda: torch.randn(2, dtype=torch.complex64, device=gpu).conj().imag,
+    ]
+    tensors = [make() for make in makers * 3]
+    expected = [[number(tensor)] for tensor in tensors]
+    found = [module.fingerprints_to_fetch([tensor]) for tensor in tensors]
+    assert {type(each) for (each,) in found} == {module.Postponed}
+    for tensor in tensors:
+        tensor.zero_()
+    module.fetch(found)
+    assert found == expected

@@ -11,7 +11,7 @@ import functools
 import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Union
+from typing import Any, NamedTuple, Union
 
 import numpy as np
 import torch
@@ -20,9 +20,17 @@ from torch import Tensor
 from . import _torch_private
 from .contents import as_tensor, leaves
 
+
+class Postponed(NamedTuple):
+    """A small tensor's copy, which `fetch` fingerprints together with others of its shape."""
+
+    copy: Tensor
+
+
 Fingerprint = Union[int, Tensor]
 
 _PIECE = 2**22  # elements taken at once, which bounds the temporary memory
+_MOST_POSTPONED = 2**14  # bytes
 _WORDS = {1: torch.uint8, 2: torch.int16}  # wider elements are cut into int32
 _READ_ONLY = 0x100
 _memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t, ctypes.c_int)(
@@ -56,6 +64,13 @@ def fingerprints(tensors: list[Tensor]) -> list[Fingerprint]:
         sums = (words * _first_weights(words.device, words.shape[1])).sum(1)
         found.update(zip(places, sums.unbind()))
     return [found[at] if at in found else fingerprint(each) for at, each in enumerate(tensors)]
+
+
+def fingerprints_to_fetch(tensors: list[Tensor]) -> list[Any]:
+    """As `fingerprints`, for numbers that only `fetch` reads. A copy takes one launch, not two."""
+    if len(tensors) == 1 and _can_be_stacked(tensors[0]) and tensors[0].nbytes <= _MOST_POSTPONED:
+        return [Postponed(tensors[0].clone(memory_format=torch.contiguous_format))]
+    return fingerprints(tensors)
 
 
 def rough_fingerprint(tensors: list[Tensor]) -> Fingerprint:
@@ -99,7 +114,7 @@ def _stacked_words(tensors: list[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
     """Small tensors of one shape on a GPU, as the rows of a matrix, with their places."""
     groups = defaultdict(list)
     for place, tensor in enumerate(tensors):
-        if not tensor.is_cpu and is_dense(tensor) and _has_values(tensor):
+        if _can_be_stacked(tensor):
             groups[tensor.shape, tensor.dtype, tensor.device].append(place)
     for (shape, dtype, _), places in groups.items():
         if shape.numel() > _PIECE:
@@ -109,6 +124,10 @@ def _stacked_words(tensors: list[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
             some = places[start : start + rows]
             stacked = torch.stack([tensors[place] for place in some]).reshape(-1)
             yield some, stacked.view(_WORDS.get(dtype.itemsize, torch.int32)).view(len(some), -1)
+
+
+def _can_be_stacked(tensor: Tensor) -> bool:
+    return not tensor.is_cpu and is_dense(tensor) and _has_values(tensor)
 
 
 def _has_values(tensor: Tensor) -> bool:
@@ -130,11 +149,14 @@ def fetch(lists: Iterable[Any]) -> None:
     for values in lists:
         for index, value in enumerate(values):
             if type(value) is not int:
-                places[value.device].append((values, index, value))
+                device = value.copy.device if type(value) is Postponed else value.device
+                places[device].append((values, index, value))
     for device, waiting in places.items():
         if device.type in ("xpu", "cuda"):  # they may come from any of its streams
             getattr(torch, device.type).synchronize(device)
-        numbers = torch.stack([value for *_, value in waiting]).tolist()
+        taken = iter(fingerprints([each.copy for *_, each in waiting if type(each) is Postponed]))
+        scalars = [next(taken) if type(each) is Postponed else each for *_, each in waiting]
+        numbers = torch.stack(scalars).tolist()  # type: ignore[arg-type]
         for (values, index, _), number in zip(waiting, numbers):
             values[index] = number
 

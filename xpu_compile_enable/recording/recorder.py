@@ -12,7 +12,7 @@ from torch import Tensor
 from ..records import events
 from ..records.events import Site, Summary
 from . import _torch_private, arguments, formulas, unwritten
-from .fingerprint import Fingerprint, fingerprint, fingerprints, is_dense
+from .fingerprint import Fingerprint, fingerprint, fingerprints, fingerprints_to_fetch, is_dense
 from .journal import Journal, unobserved
 from .observer import Observer
 from .operators import Kind, Operator, describe
@@ -164,7 +164,8 @@ class Recorder(Journal):
             if arguments.is_still_copying(operator, values, tensors, results):
                 keeps += writers
             else:
-                outputs = fingerprints(results) + ([arguments.checksum(numbers)] if numbers else [])
+                outputs = fingerprints_to_fetch(results)
+                outputs += [arguments.checksum(numbers)] if numbers else []
                 outputs += [self._fill] if is_garbage else []
             if picks:  # what was picked stands for the source
                 is_whole = not (allocation and unwritten.within(results[0]))
