@@ -48,13 +48,12 @@ def test_it_stays_fused_in_one_graph_with_the_eager_bits(where, dynamic):
 def test_with_no_gradient_it_has_the_eager_bits(where, mode):
     if mode is torch.inference_mode and torch.__version__ < "2.7":
         pytest.skip("the compiler takes torch's own form of the operator there")
-    arguments = [tensor.detach().to(where) for tensor in inputs()]
+    arguments, backend = [tensor.detach().to(where) for tensor in inputs()], Traced()
     xce.enable(devices=where)
     with determinism(), mode():
-        compiled = torch.compile(
-            lambda *tensors: attend(*tensors), backend=Traced(), fullgraph=True
-        )
+        compiled = torch.compile(lambda *tensors: attend(*tensors), backend=backend, fullgraph=True)
         assert torch.equal(compiled(*arguments), attend(*arguments))
+    assert not backend.wrong_strides
 
 
 def test_only_math_allowed_gets_math(where):

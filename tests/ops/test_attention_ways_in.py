@@ -160,7 +160,8 @@ def test_a_graph_that_names_onednns_operator_gets_ours(xpu, gpu, value_width):
         assert torch.equal(output, attend(query, key, value, bias, scale=0.3))
         with pytest.raises(RuntimeError, match="takes no dropout"):
             getattr(torch.ops.aten, ONEDNN)(query, key, value, None, 0.5)
-    assert output.transpose(1, 2).is_contiguous()
+    promised = getattr(torch.ops.aten, ONEDNN)(*(t.to("meta") for t in (query, key, value)))[0]
+    assert output.stride() == promised.stride()
     torch.testing.assert_close(log_sum, (query @ key.mT * 0.3 + bias).logsumexp(3))
 
 

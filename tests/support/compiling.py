@@ -49,7 +49,7 @@ class _CheckingStrides(torch.fx.Interpreter):
         name = node.target.name() if isinstance(node.target, torch._ops.OpOverload) else ""
         if name in _CALLED or name.startswith("_xpu_compile_enable"):
             for real, traced in zip(tree_leaves(result), tree_leaves(node.meta["val"])):
-                if real is not None and traced is not None:
+                if torch.is_tensor(real) and torch.is_tensor(traced):
                     axes = zip(real.shape, real.stride(), traced.stride())
                     if not all(n < 2 or a == b for n, a, b in axes if isinstance(b, int)):
                         self.wrong.add(name)

@@ -18,6 +18,8 @@ from . import attention_math, fused_attention
 from .call import Call
 from .samples import Sample, learned, uniform
 
+_ONEDNN = "aten::_scaled_dot_product_fused_attention_overrideable"
+
 
 def scaled_dot_product(
     call: Call,
@@ -72,16 +74,18 @@ def in_place_of_onednn(
             "4-D inputs of one type that fit each other; call scaled_dot_product_attention"
         )
     output, (log_total, *shift) = results
-    if output.shape != query.shape:  # the shape rule promises the query's layout in both cases
-        order = sorted(range(4), key=query.stride().__getitem__, reverse=True)
-        output = torch.empty_permuted(
-            output.shape, order, dtype=query.dtype, device=query.device
-        ).copy_(output)
-    elif output.stride() != query.stride():
-        output = torch.empty_like(query).copy_(output)
+    strides = _strides_promised_for_onednn(query, key, value)
+    if output.stride() != strides:
+        output = output.new_empty_strided(output.shape, strides).copy_(output)
     log_sum = (log_total / attention.LOG2_E + sum(shift)).float()
     seed, offset = (torch.zeros((), dtype=torch.int64, device="cpu") for _ in range(2))
     return output, log_sum, None, None, query.shape[2], key.shape[2], seed, offset, None
+
+
+def _strides_promised_for_onednn(*inputs: Tensor) -> tuple[int, ...]:
+    """Compiled code trusts torch's shape rule, whose layout differs between versions."""
+    stand_ins = [t.new_empty_strided(t.shape, t.stride(), device="meta") for t in inputs]
+    return torch_private.find_operator(_ONEDNN)(*stand_ins)[0].stride()
 
 
 def _is_valid(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> bool:
