@@ -158,4 +158,5 @@ join("gloo", "cpu"), join("gloo", "xpu"), join("xccl", "xpu")
 """)
     result = command("run", "--simulate", "train.py")
     refusal = "The simulated XPU cannot communicate between ranks"
-    assert result.stdout.splitlines() == ["joined", refusal, refusal], result.stderr
+    lines = [line for line in result.stdout.splitlines() if not line.startswith("[Gloo]")]
+    assert lines == ["joined", refusal, refusal], result.stderr

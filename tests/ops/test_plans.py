@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
-from support.catalog import due, every_sample, has_trait, launches_a_kernel
+from support.catalog import dtype_with_kernels, due, every_sample, has_trait, launches_a_kernel
 from support.comparing import noise, recording, serves
 from torchvision.ops import roi_align
 
@@ -51,7 +51,7 @@ def test_a_plan_gives_the_same_bits_on_other_values(
 ):
     if has_trait(family, sample, Trait.READS_ON_THE_HOST) or not launches_a_kernel(family, sample):
         pytest.skip("it gets no plan")
-    inputs = sample.placed(gpu.device, torch.float32)
+    inputs = sample.placed(gpu.device, dtype_with_kernels(family, sample))
     if channels_last:
         if inputs[0].dim() < 4:
             pytest.skip("it has no such layout")

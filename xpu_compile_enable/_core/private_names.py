@@ -20,6 +20,11 @@ CATALOG = "the catalog's patches"
 _COMPILED, _SCANS, _TUNING = "compiled_operators", "compiled_scans", "compiled_tuning"
 _FLEX = "compiled_flex_attention"
 _TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
+FOR_GUARDS = (
+    "torch._C:_ExcludeDispatchKeyGuard",
+    "torch._C:DispatchKey",
+    "torch._C:DispatchKeySet",
+)
 # The names that only attention cannot do without. Plans use the first too, where it exists.
 FOR_ATTENTION = (
     "torch._C:_AutoDispatchBelowAutograd",

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._core.private_names import FOR_ATTENTION
+from .._core.private_names import FOR_ATTENTION, FOR_GUARDS
 from .._core.versions import NEVER, Span, torch_minor
 from ..fixes import decompositions, python_roi_align
 from .family import (
@@ -278,7 +278,7 @@ FAMILIES = (
         # oneDNN's kernel. It raises nothing, and has a race.
         Operator("aten::_scaled_dot_product_fused_attention_overrideable", "in_place_of_onednn",
                  xpu=Span((2, 7)), cuda=NEVER, cpu=NEVER),
-        private_names=(*FOR_ATTENTION, "torch._C:_are_functorch_transforms_active"),
+        private_names=(*FOR_ATTENTION, *FOR_GUARDS, "torch._C:_are_functorch_transforms_active"),
         upstream=_TORCH + "issues/192158",
     ),
     Family(

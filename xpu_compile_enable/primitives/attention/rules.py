@@ -67,4 +67,5 @@ def new_result(like: Tensor, width: int, options: Options) -> Tensor:
     batch, heads, rows, _ = like.shape
     if not options.heads_inner:
         return unfilled_anywhere((batch, heads, rows, width), like.dtype, like.device)
-    return unfilled_anywhere((batch, rows, heads, width), like.dtype, like.device).transpose(1, 2)
+    result = unfilled_anywhere((batch, rows, heads, width), like.dtype, like.device)
+    return result.transpose(1, 2).detach()  # so that it is no view, as with a plan
