@@ -54,7 +54,7 @@ def command(tmp_path, device):
 def test_a_sound_program_exits_with_0_after_two_steps(command, gpu):
     result = command(f"--seed 0 train.py {gpu}", status=0)
     assert result.stdout.startswith("NO FINDING")
-    assert "in 2 optimizer steps" in result.stdout
+    assert "in 2 optimizer steps. The program was stopped" in " ".join(result.stdout.split())
     assert "aten::randn: it draws random numbers" in result.stdout
     assert "step 2 of 2" in result.stderr
 
@@ -75,7 +75,7 @@ def test_a_finding_exits_with_1_and_is_printed_as_json(command, tmp_path, gpu):
         "module": "Net",
         "reproduce": "bugs/wrong-aten-cos-2",
     }.items()  # fmt: skip
-    assert report["steps"] == 3
+    assert (report["steps"], report["stopped"]) == (3, True)
     assert [each["operator"] for each in report["unchecked"]] == ["aten::randn"]
 
     assert f"at train.py:{LINE}, Net" in result.stderr

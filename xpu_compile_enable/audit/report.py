@@ -13,16 +13,18 @@ _ROWS = 20  # of the table
 _WIDTH = 100
 
 
-def as_json(summary: Summary, steps: int, notes: list[str]) -> dict[str, Any]:
-    return {**summary.as_json(), "steps": steps, "notes": notes}
+def as_json(summary: Summary, steps: int, notes: list[str], *, stopped: bool) -> dict[str, Any]:
+    return {**summary.as_json(), "steps": steps, "stopped": stopped, "notes": notes}
 
 
-def text(summary: Summary, steps: int, notes: list[str], *, is_whole: bool = True) -> str:
+def text(
+    summary: Summary, steps: int, notes: list[str], *, stopped: bool = False, is_whole: bool = True
+) -> str:
     """Unless the audit `is_whole`, the lack of a finding is no verdict."""
     findings = summary.findings
     headline = _headline(findings) if findings or is_whole else ""
     parts = [headline, _table(findings), *_advice(findings), _nan(summary.nan)]
-    parts += [_coverage(summary, steps), _unchecked(summary), *map(_paragraph, notes)]
+    parts += [_coverage(summary, steps, stopped), _unchecked(summary), *map(_paragraph, notes)]
     return "\n\n".join(filter(None, parts))
 
 
@@ -134,7 +136,7 @@ def _nan(birth: Birth | None) -> str:
     return _paragraph(words)
 
 
-def _coverage(summary: Summary, steps: int) -> str:
+def _coverage(summary: Summary, steps: int, stopped: bool) -> str:
     if not summary.judged:
         return ""
     words = (
@@ -142,7 +144,10 @@ def _coverage(summary: Summary, steps: int) -> str:
         f"in {_count(steps, 'optimizer step')}."
     )
     if summary.judged_in_part:
-        words += f" For {summary.judged_in_part:,} very large, a part of the batch was compared."
+        large = _count(summary.judged_in_part, "very large call was", "very large calls were")
+        words += f" Of these, {large} judged on a part of the batch."
+    if stopped:
+        words += " The program was stopped there. If its trouble begins later, raise `--steps`."
     return _paragraph(words)
 
 

@@ -50,7 +50,8 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 
 def main(options: argparse.Namespace, words: list[str]) -> int:
-    as_json = report.as_json(Summary(), 0, [])  # what is found before a failure is printed with it
+    # What is found before a failure is printed with it.
+    as_json = report.as_json(Summary(), 0, [], stopped=False)
     return watching.guarded(
         lambda scratch: _audit(options, words, scratch, as_json),
         (lambda error: as_json) if options.json else None,
@@ -78,10 +79,13 @@ def _audit(
     for finding in summary.findings:
         if finding.reproduce:
             finding.reproduce = str(_hand_over(finding, options.reproduce))
-    as_json.update(report.as_json(summary, steps, outcome.unseen))
+    as_json.update(report.as_json(summary, steps, outcome.unseen, stopped=outcome.stopped))
 
     problem = _problem_with(outcome, summary)
-    if text := report.text(summary, steps, outcome.unseen, is_whole=not problem):
+    text = report.text(
+        summary, steps, outcome.unseen, stopped=outcome.stopped, is_whole=not problem
+    )
+    if text:
         print(text, file=sys.stderr if options.json else sys.stdout, flush=True)
     if problem:
         raise CannotStart(problem)
