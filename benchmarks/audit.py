@@ -180,25 +180,26 @@ def warmed_up_mask_rcnn(device: str, small: bool) -> Callable[[], None]:
     return step
 
 
-def cost(device: str, step: Callable[[], None]) -> dict[str, Any]:
+def cost(device: str, step: Callable[[], None]) -> Iterator[dict[str, Any]]:
+    """The row so far, after each audited step. Its seconds count from the start of the first."""
     gpu = getattr(torch, device)
-    row: dict[str, Any] = {"threads": torch.get_num_threads()}
-    auditor = Auditor()
-    for name, watching in (
-        ("plain", contextlib.nullcontext()),
-        ("audit", hooks.recording(auditor)),
-    ):
+
+    def timed() -> Iterator[dict[str, Any]]:
         gpu.reset_peak_memory_stats()
         seconds, start = [], time.perf_counter()
-        with watching:
-            for _ in range(TIMED_STEPS):
-                step()
-                gpu.synchronize()
-                seconds.append(round(time.perf_counter() - start, 2))
-                print(name, seconds[-1], end="; ", flush=True)
-        row[name] = {"seconds": seconds, "mib": round(gpu.max_memory_allocated() / 2**20)}
-    summary = auditor.summary()
-    return {**row, **row_of(summary), "in_part": summary.judged_in_part}
+        for _ in range(TIMED_STEPS):
+            step()
+            gpu.synchronize()
+            seconds.append(round(time.perf_counter() - start, 2))
+            yield {"seconds": seconds, "mib": round(gpu.max_memory_allocated() / 2**20)}
+
+    *_, plain = timed()
+    auditor = Auditor()
+    with hooks.recording(auditor):
+        for watched in timed():
+            summary = auditor.summary()
+            row = {"threads": torch.get_num_threads(), "plain": plain, "audit": watched}
+            yield {**row, **row_of(summary), "in_part": summary.judged_in_part}
 
 
 def run_job(job: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
@@ -243,7 +244,8 @@ def main() -> None:
         for name, row in rows:
             keep(name, row)
     if step:  # alone, with every core
-        keep("cost", cost(args.device, step))
+        for row in cost(args.device, step):
+            keep("cost", row)
 
 
 if __name__ == "__main__":

@@ -71,6 +71,22 @@ def test_sound_training_with_dropout_has_no_finding_and_the_same_bits(
     torch.testing.assert_close(*outcomes, rtol=0, atol=0)
 
 
+def test_a_graph_that_the_gpu_replays_is_judged_and_keeps_its_bits(audit, device):
+    if device != "cuda":
+        pytest.skip("needs --device cuda")
+    wave = torch.compile(lambda values: values.cos() * 2, mode="reduce-overhead")
+    batches, results = torch.randn(4, 8, 8, device=device), []
+
+    def run():
+        results.append([wave(values).clone() for values in batches])
+
+    with planted_faults.in_inductor(FAULTS["a wrong last row"]):
+        (finding,) = audit(run).findings
+    run()
+    assert finding.node == "aten::cos"
+    torch.testing.assert_close(*results, rtol=0, atol=0)
+
+
 def test_a_fault_behind_dropout_is_found(audit, device):
     @torch.compile
     def noisy(values):

@@ -10,7 +10,6 @@ The later ones cost further runs of the reference, so they are found only while 
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, Protocol
@@ -76,14 +75,22 @@ def compare(
                 if doubt and doubt.is_open and value.shape == results[number].shape:
                     yield doubt, value
 
-    # With both signs, a value that lies on a step of the function is sure to cross it.
-    for sign, seed in itertools.product((1, -1), range(_SHAKES)):
-        if any(doubt.is_open for doubt in doubts.values()):
-            for doubt, shaken in still_open(reference.shaken(Shaker(seed, sign))):
-                doubt.explain_by_shake(shaken)
-    if any(doubt.is_open for doubt in doubts.values()):
+    def is_any_open() -> bool:
+        return any(doubt.is_open for doubt in doubts.values())
+
+    def explain_by_shakes(sign: int) -> None:
+        for seed in range(_SHAKES):
+            if is_any_open():
+                for doubt, shaken in still_open(reference.shaken(Shaker(seed, sign))):
+                    doubt.explain_by_shake(shaken)
+
+    explain_by_shakes(1)
+    if is_any_open():
         for doubt, own in still_open(reference.in_own_types()):
             doubt.explain_by_cpu(own)
+    # With both signs, a value that lies on a step of the function is sure to cross it. A smooth
+    # function moves as far either way, so these come last.
+    explain_by_shakes(-1)
     return {**verdicts, **{number: doubt.verdict() for number, doubt in doubts.items()}}
 
 
@@ -96,9 +103,8 @@ def _evidence_of_shape(exact: Tensor) -> dict[str, Any]:
 
 
 def flat(tensor: Tensor) -> Tensor:
-    return (torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor).reshape(
-        -1
-    )
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return real.reshape(-1)
 
 
 class _Doubt:
@@ -113,16 +119,14 @@ class _Doubt:
         self._settled = 0.0  # the largest share among the elements that were let go
         sample = _sample_of(len(exact))
         self._largest = 0.0
-        self._floors = torch.zeros(
-            1, dtype=torch.float64
-        )  # one, or one for each group of neighbours
+        # One floor for all elements, or one for each group of neighbours.
+        self._floors = torch.zeros(1, dtype=torch.float64)
         self._whole = exact if rounding.spreads and len(exact) else None
         if self._rounds:
             self._largest = max(map(_largest_finite, exact.split(_PIECE)))
             self._raise_floors(_typical(exact[sample].abs()) * rounding.unit)
-            self._raise_floors(
-                torch.finfo(result.dtype).tiny / ALLOWED
-            )  # a GPU may flush subnormals
+            # A GPU may flush subnormal numbers to zero.
+            self._raise_floors(torch.finfo(result.dtype).tiny / ALLOWED)
         if self._whole is not None:
             self._raise_floors(rounding.spread_from(exact.clamp(-self._limit, self._limit)))
 

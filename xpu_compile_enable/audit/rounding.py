@@ -199,4 +199,6 @@ class Shaker:
             return tensor + noise.mul_(2 + tensor.abs()).to(tensor.dtype)
         if name == "rois":  # the first column is the image's number
             noise[:, 0] = 0
-        return (tensor * noise.add_(1)).to(tensor.dtype)
+        factors = noise.add_(1)
+        # For a large tensor, new memory costs more time than the arithmetic does.
+        return (tensor * factors if tensor.is_complex() else factors.mul_(tensor)).to(tensor.dtype)
