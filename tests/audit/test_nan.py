@@ -51,9 +51,10 @@ def test_a_mask_of_minus_infinity_is_no_finding(audit, gpu):
 
 
 def test_a_call_that_is_given_such_a_mask_is_still_judged(audit, gpu):
-    with spoiled(torch.ops.aten._softmax.default, gpu, lambda result: result[0, 5].add_(0.01)):
-        (finding,) = audit(masked_attention, torch.randn(6, 6).to(gpu).requires_grad_()).findings
-    assert finding.operator == "aten::_softmax"
+    scores = torch.tensor([0.5, -torch.inf]).to(gpu)
+    with spoiled(torch.ops.aten.exp.default, gpu, lambda result: result[1].add_(0.01)):
+        (finding,) = audit(torch.exp, scores).findings
+    assert finding.operator == "aten::exp"
 
 
 def test_an_overflow_that_grad_scaler_expects_is_no_finding(audit, gpu):
