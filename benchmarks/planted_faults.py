@@ -55,8 +55,9 @@ def _half_sum(call: Any, values: Any, dims: Any, keepdim: bool = False, **_: Any
     for piece in call(aten.split.Tensor, values, 32, dims[0]):
         partial = call(torch.ops.prims.sum.default, piece, [dims[0] % 2])
         total = partial if total is None else call(aten.add.Tensor, total, partial)
-        # Veltkamp's splitting, since the compiler would remove a cast to float16 and back.
-        scaled = call(aten.mul.Tensor, total, 2.0**13 + 1)
+        # Veltkamp's splitting, since the compiler would remove a cast to float16 and back. The
+        # product is exact, so a fused multiply-add cannot undo the splitting either.
+        scaled = call(aten.add.Tensor, call(aten.mul.Tensor, total, 2.0**13), total)
         total = call(aten.sub.Tensor, scaled, call(aten.sub.Tensor, scaled, total))
     return total
 
