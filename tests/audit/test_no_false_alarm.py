@@ -107,6 +107,41 @@ def test_every_call_of_a_training_step_has_a_reference(audit, gpu, deterministic
     assert {reason for _, reason in summary.unchecked} <= {"it draws random numbers"}
 
 
+@pytest.mark.parametrize("options", [{}, {"bias": False}, {"proj_size": 2}])
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+def test_a_recurrent_kernel_with_cudnns_habits(audit, xpu, options):
+    """Autocast gives it each weight as one column, and its backward overwrites its reserve."""
+    layer = nn.LSTM(4, 3, **options)
+    shapes = (5, 2, 4), (1, 2, layer.proj_size or 3), (1, 2, 3)
+    inputs = [torch.randn(shape, requires_grad=True) for shape in shapes]
+    output, states = layer(inputs[0], inputs[1:])
+    grads = torch.autograd.grad(output.sum(), [*inputs, *layer.parameters()])
+
+    def forward(*_):
+        reserve, flat_weights = torch.zeros(1, dtype=torch.uint8), torch.zeros(1)
+        return tuple(each.detach().to(xpu) for each in (output, *states, reserve, flat_weights))
+
+    def backward(*arguments):
+        times_used = arguments[-2].add_(1).item()
+        results = [grad.to(xpu) * times_used for grad in grads]
+        return *results[:3], [grad.view(-1, 1) for grad in results[3:]]
+
+    def step():
+        values, *state = (each.detach().to(xpu).requires_grad_() for each in inputs)
+        columns = [each.view(-1, 1).to(xpu) for each in layer.parameters()]
+        sizes = {"hidden_size": 3, "proj_size": layer.proj_size, "num_layers": 1}
+        flags = {"batch_first": False, "train": True, "bidirectional": False}
+        unused = {"dropout": 0.0, "batch_sizes": [], "dropout_state": None}
+        lstm = values, columns, len(columns), None, *state, 2
+        aten._cudnn_rnn(*lstm, **sizes, **flags, **unused)[0].sum().backward()
+
+    with (
+        in_kernel(aten._cudnn_rnn.default, forward, "xpu"),
+        in_kernel(aten._cudnn_rnn_backward.default, backward, "xpu"),
+    ):
+        assert_all_sound(audit(step))
+
+
 def test_what_has_no_reference_is_listed(audit, gpu):
     summary = audit(lambda: F.relu(torch.rand(3, device=gpu)))
     assert summary.judged == 1

@@ -28,6 +28,11 @@ def written(call: Call) -> list[str]:
     return [name for _, name in describe(call.function).written]
 
 
+def used_up(call: Call) -> list[Tensor]:
+    """The scratch that a forward keeps for its backward. cuDNN's backward overwrites it."""
+    return [each for each in tensors_in(call.get("reserve", "reserveSpace")) if each.numel()]
+
+
 def read(call: Call) -> list[Tensor]:
     """The tensors whose values matter. A destination's old values may be anything."""
     unread = [name for _, name in describe(call.function).overwritten]

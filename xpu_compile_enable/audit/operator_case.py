@@ -32,7 +32,7 @@ class OperatorCase(Case):
         self._call = self._kept = call
         self._is_dense = all(map(is_dense, call.tensors()))
         self._reduced, self._served_before = 0.0, sum(served.values())
-        self.changes_inputs = bool(effects.written(call))
+        self.changes_inputs = bool(effects.written(call) or effects.used_up(call))
         self.kind = None
         if self.device.type not in ("cpu", "meta"):
             self._reduced = rounding.reduced_unit(call, self.device.type)
@@ -50,7 +50,7 @@ class OperatorCase(Case):
         if not self._is_dense or not (self.changes_inputs or copies_all):
             return
         written = tensors_in([call.get(name) for name in effects.written(call)])
-        storages = {tensor.untyped_storage() for tensor in written}
+        storages = {tensor.untyped_storage() for tensor in written + effects.used_up(call)}
 
         def keep(_: str, leaf: Any) -> Any:
             changes = isinstance(leaf, Tensor) and (

@@ -14,6 +14,15 @@ from ..calls import Call, tensors_in
 from ..findings import CannotJudge
 
 _LAYERS = (torch.rnn_relu, torch.rnn_tanh, torch.lstm, torch.gru)  # by cuDNN's number for the mode
+_GATES = (1, 1, 4, 3)  # of each of those layers
+
+
+def _weights(call: Call, has_biases: bool) -> list[Tensor]:
+    """In their usual shapes, since autocast passes each as a single column."""
+    gates = _GATES[call.get("mode")] * call.get("hidden_size")
+    shapes = [(gates, -1)] * 2 + [(gates,)] * (2 * has_biases) + [(call.get("proj_size"), -1)]
+    per_layer = call.get("weight_stride0")
+    return [each.reshape(shapes[n % per_layer]) for n, each in enumerate(call.get("weight"))]
 
 
 def _layer(call: Call) -> tuple[Tensor, ...]:
@@ -23,7 +32,7 @@ def _layer(call: Call) -> tuple[Tensor, ...]:
     state = call.get("hx") if call.get("cx") is None else (call.get("hx"), call.get("cx"))
     has_biases = call.get("weight_stride0") >= 4
     layers, is_bidirectional = call.get("num_layers"), call.get("bidirectional")
-    options = call.get("weight"), has_biases, layers, 0.0, False, is_bidirectional
+    options = _weights(call, has_biases), has_biases, layers, 0.0, False, is_bidirectional
     if sizes := call.get("batch_sizes"):
         return tuple(layer(call.get("input"), torch.tensor(sizes), state, *options))
     return tuple(layer(call.get("input"), state, *options, call.get("batch_first")))
