@@ -20,7 +20,8 @@ aten = torch.ops.aten
 _calls = itertools.count()
 
 
-@torch.library.custom_op("planted::race", mutates_args=())
+# torch 2.4 cannot infer a schema from annotations that are strings.
+@torch.library.custom_op("planted::race", mutates_args=(), schema="(Tensor values) -> Tensor")
 def _race(values: Tensor) -> Tensor:
     """At every other call, the last bit of one element differs."""
     result = values.clone(memory_format=torch.contiguous_format)
@@ -140,7 +141,9 @@ def without_graph_caches() -> Iterator[None]:
     from torch._functorch import config as autograd_config
     from torch._inductor import config
 
-    with config.patch(fx_graph_cache=False), autograd_config.patch(enable_autograd_cache=False):
+    has_own_cache = hasattr(autograd_config, "enable_autograd_cache")  # from torch 2.5
+    autograd_off = {"enable_autograd_cache": False} if has_own_cache else {}
+    with config.patch(fx_graph_cache=False), autograd_config.patch(autograd_off):
         yield
 
 

@@ -73,6 +73,8 @@ def test_a_failure_of_the_audit_is_listed_and_does_not_stop_the_program(audit, m
 
 def test_the_device_holds_at_most_one_calls_copies(audit, request, gpu):
     memory, size = getattr(torch, gpu), 2**18
+    if not hasattr(memory, "reset_peak_memory_stats"):
+        pytest.skip("this torch does not count the device's memory")
 
     def run():
         values = torch.ones(size, device=gpu)

@@ -139,6 +139,8 @@ def sample_and_pool(device):
 
 
 def test_without_determinism_every_varying_operator_is_listed(audit, gpu):
+    if gpu == "xpu" and torch.__version__ < "2.5":
+        pytest.skip("XPU runs both operators on the CPU in this torch")
     expected = [("varies", "aten::grid_sampler_2d_backward")]
     if gpu == "cuda" or torch.__version__ >= "2.6":  # before, XPU ran roi_align on the CPU
         expected.append(("varies", "torchvision::_roi_align_backward"))
