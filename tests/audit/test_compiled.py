@@ -43,7 +43,8 @@ def test_a_fault_in_a_backward_graph_has_the_forward_line_and_module(audit, plac
         (finding,) = audit(lambda: model(values).sum().backward()).findings
     assert finding.backward
     assert (finding.node, finding.file, finding.line) == ("aten::cos", *place_of(Wave.forward))
-    assert finding.module.endswith("1 (Wave)")
+    if torch.__version__ >= "2.6":  # in 2.4, a backward node does not know its module
+        assert finding.module.endswith("1 (Wave)")
 
 
 @pytest.mark.parametrize("dtype", [None, torch.bfloat16])

@@ -8,6 +8,11 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from ..calls import Call
-from . import attention, layers, recurrent
+from . import attention, layers, pooling, recurrent
 
-TWINS: dict[str, Callable[[Call], Any]] = {**attention.TWINS, **layers.TWINS, **recurrent.TWINS}
+TWINS: dict[str, Callable[[Call], Any]] = {
+    **attention.TWINS,
+    **layers.TWINS,
+    **pooling.TWINS,
+    **recurrent.TWINS,
+}
