@@ -6,7 +6,6 @@ is an error over what `audit` allows for it, so a finding has a share above 1.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
 import multiprocessing

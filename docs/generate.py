@@ -205,6 +205,55 @@ def check() -> Rows:
             yield model, mode, _beside(row["ms"], modes["plain"]["ms"], 1), str(row["mib"])
 
 
+def _audited(group: str) -> dict[str, dict[str, Any]]:
+    """The audit's rows that are named GROUP/CASE/VARIANT, by case and then by variant."""
+    cases: dict[str, dict[str, Any]] = {}
+    for name, row in _results("audit").items():
+        if name.startswith(f"{group}/"):
+            _, case, variant = name.split("/")
+            cases.setdefault(case, {})[variant] = row
+    return cases
+
+
+_PRECISIONS = "float32", "TF32", "bfloat16"
+
+
+def audit_sound() -> Rows:
+    def cell(row: dict[str, Any]) -> str:
+        kinds = [f"`{finding.split()[0]}`" for finding in row["findings"]]
+        return ", ".join([f"{row['share']:.2f}", *kinds])
+
+    yield "Model", *_PRECISIONS
+    for name, rows in _audited("sound").items():
+        yield name, *(cell(rows[precision]) for precision in _PRECISIONS)
+
+
+def audit_planted() -> Rows:
+    def cell(share: str | None) -> str:
+        if share is None:
+            return "no finding"
+        return "found" if share == "inf" else f"{float(share):,.0f}"
+
+    yield "Fault", "In a kernel: float32", "bfloat16", "In Inductor: float32", "bfloat16"
+    for name, rows in _audited("planted").items():
+        yield name, *map(cell, [*rows["kernel"].values(), *rows["Inductor"].values()])
+
+
+def audit_smallest() -> Rows:
+    columns = [_results("audit")[f"smallest errors/{precision}"] for precision in _PRECISIONS]
+    yield "Operator", *_PRECISIONS
+    for name in columns[0]:
+        yield f"`{name}`", *(f"{column[name]:f}".rstrip("0") for column in columns)
+
+
+def audit_cost() -> Rows:
+    steps, cost = (1, 2, 10, 20), _results("audit")["cost"]
+    yield "Mode", "Seconds for 1 step", *(f"{count} steps" for count in steps[1:]), "Peak MiB"
+    for mode in ("plain", "audit"):
+        seconds = (f"{cost[mode]['seconds'][count - 1]:.1f}" for count in steps)
+        yield mode, *seconds, str(cost[mode]["mib"])
+
+
 TABLES = {
     table.__name__: table
     for table in (
@@ -222,6 +271,10 @@ TABLES = {
         compiled_operators,
         handed_on,
         check,
+        audit_sound,
+        audit_planted,
+        audit_smallest,
+        audit_cost,
     )
 }
 
