@@ -66,6 +66,19 @@ def require_program(session, name, advice):
         stop(f"needs {name}: {advice}")
 
 
+def conda_python(session, *packages):
+    """The Python of a new environment with these packages from conda-forge."""
+    require_program(session, "micromamba", "see https://mamba.readthedocs.io")
+    conda = Path(session.virtualenv.location) / "conda"
+    if not conda.exists():
+        session.run_install(
+            *("micromamba", "create", "--quiet", "--yes", "--prefix", conda),
+            *("--override-channels", "--channel", "conda-forge", *packages),
+            external=True,
+        )
+    return str(conda / "bin" / "python")
+
+
 def pytest_without_skips(session, python, *selection):
     """Run tests that skip if a dependency is absent. The session installs it, so a skip fails."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -126,19 +139,23 @@ def intel(session):
 
 @nox.session
 @disposable
+def oldest_python(session):
+    """Python 3.9 parses the source. It refuses some syntax that ruff accepts for it."""
+    python = conda_python(session, "python=3.9")
+    sources = ("xpu_compile_enable", "examples")
+    cache = {"PYTHONPYCACHEPREFIX": session.virtualenv.location}
+    session.run(python, "-m", "compileall", "-q", *sources, env=cache, external=True)
+
+
+@nox.session
+@disposable
 def detectron2(session):
     """Train detectron2's models. It is on conda-forge, not on PyPI."""
-    require_program(session, "micromamba", "see https://mamba.readthedocs.io")
-    conda = Path(session.virtualenv.location) / "conda"
-    python = str(conda / "bin" / "python")
-    if not conda.exists():
-        session.run_install(
-            *("micromamba", "create", "--quiet", "--yes", "--prefix", conda),
-            *("--override-channels", "--channel", "conda-forge"),
-            *("python=3.10", "detectron2=0.6=cpu*", "pytorch=2.5.1=cpu*", "torchvision=*=cpu*"),
-            *("pytest", "hypothesis", "wrapt", "packaging"),
-            external=True,
-        )
+    python = conda_python(
+        session,
+        *("python=3.10", "detectron2=0.6=cpu*", "pytorch=2.5.1=cpu*", "torchvision=*=cpu*"),
+        *("pytest", "hypothesis", "wrapt", "packaging", "psutil", "tqdm"),
+    )
     session.install("--python", python, "--no-deps", "-e", ".")
     # `verify` has a check that runs only where detectron2 is installed.
     session.run(python, "-m", "xpu_compile_enable", "verify", external=True)

@@ -110,5 +110,6 @@ class _Text:
             if type(value) in (tuple, list):
                 return f"({parts},)" if type(value) is tuple else f"[{parts}]"
             return f"{self.of(rebuilt)}({self.of(type(value))}, {parts})"
-        self.constants[name := f"constant_{len(self.constants)}"] = value
+        name = f"constant_{len(self.constants)}"
+        self.constants[name] = value
         return name
