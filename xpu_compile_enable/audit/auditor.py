@@ -205,7 +205,7 @@ class Auditor(Observer):
                 verdict = "the CPU gives another result" if is_wrong else "the CPU agrees"
                 summary.judged += is_new
                 summary.judged_in_part += is_new and case.is_partial
-                self.progress = f"{summary.judged:,} kinds of call judged"
+                self.progress = f"kinds of call judged: {summary.judged:,}"
             except Exception as error:
                 (self._log.skip if is_new else self._note_failure)(case.operator, reason_for(error))
             if is_new:
