@@ -31,10 +31,12 @@ def kernels(device):
 
     for module in pkgutil.walk_packages(primitives.__path__, f"{primitives.__name__}."):
         importlib.import_module(module.name)
+    # Finding the types turns the plugin off, so it comes first.
+    cases = [(sample, dtype_with_kernels(family, sample)) for family, sample in SAMPLES]
     with xce.enabled(devices=device), determinism():
-        for family, sample in SAMPLES:
+        for sample, dtype in cases:
             if sample.without != device:
-                sample.run(device, dtype_with_kernels(family, sample))
+                sample.run(device, dtype)
     return {k.jit.__name__: k for k in gc.get_objects() if type(k) is Kernel}
 
 
