@@ -44,7 +44,8 @@ def test_a_probe_a_thread_and_a_child_are_all_followed(check):
         train("main")
         """,
     )
-    check("--save=clean", "train.py", status=0)
+    report = check("--json", "--save=clean", "train.py", status=0)
+    assert any("left `sleep 100` running" in note for note in report["notes"])
     names = {*Record(check.folder / "clean").processes}
     assert names == {"main", "main, thread 1", "main, process 1"}
     assert_found_in(check, "main, thread 1", "thread")
@@ -99,6 +100,20 @@ def test_a_child_that_never_ends_is_stopped_at_the_limit(check):
     report = check("--json", "train.py", status=0)
     assert (report["steps"], report["stopped"]) == (10, True)
     assert not check.survivors()
+
+
+@pytest.mark.slow
+def test_a_trainer_that_lags_when_the_run_is_stopped_gets_a_note(check):
+    lagging = """
+        has_stepped = threading.Event()
+        lag = lambda: (train(steps=1), has_stepped.set(), time.sleep(100))
+        threading.Thread(target=lag, daemon=True).start()
+        has_stepped.wait()
+        train(steps=100)
+    """
+    check.write(TRAIN, lagging)
+    report = check("--json", "--save=clean", "train.py", status=0)
+    assert any("'main, thread 1' had only reached its step 1" in note for note in report["notes"])
 
 
 @pytest.mark.slow
@@ -173,8 +188,15 @@ def test_an_optimizer_for_each_parameter_does_not_end_the_run_early(check):
             """,
             "in a thread that was not watched",
         ),
+        (
+            """
+            if not os.fork():
+                torch.ones(1).neg(), time.sleep(100), train()
+            """,
+            "'main, process 1' was still at work when the program ended",
+        ),
     ],
-    ids=["killed", "without the plugin", "bare thread"],
+    ids=["killed", "without the plugin", "bare thread", "left in the background"],
 )
 def test_work_that_went_unseen_is_no_pass(unseen, message, check):
     check.write(TRAIN, "train()\n", unseen)

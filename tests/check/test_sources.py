@@ -121,6 +121,20 @@ def test_added_validation_passes_unless_it_draws(planted, shared_check):
     shared_check("--weights", *AGAINST, status=0, PLANT="sound validation")
 
 
+@pytest.mark.parametrize("value", ["random.random()", "os.getpid()"])
+def test_pythons_generator_is_blamed_in_a_forked_process_only_if_it_drew(value, check):
+    check.write(f"""
+        import multiprocessing, os, random, torch
+
+        random.seed(0)
+        child = multiprocessing.get_context("fork").Process(target=lambda: torch.ones(1) * {value})
+        child.start(), child.join()
+    """)
+    advice = check.difference("train.py")["advice"]
+    assert ("Python reseeds it" in advice) == ("random" in value)
+    assert ("generator" in advice) == ("random" in value)
+
+
 def test_an_unseeded_generator_is_named_and_under_seed_gets_a_note(check):
     pytest.importorskip("albumentations")
     check.write("""

@@ -95,7 +95,11 @@ def _for_generator(source: Source, wording: Wording) -> str:
     library = source.facts["library"]
     if not source.file:
         call = "numpy.random.seed(0)" if library == "numpy" else "random.seed(0)"
-        return f"The global generator of {library} was used with no seed. {wording.seeding} {call}."
+        words = f"The global generator of {library} was used with no seed."
+        words += f" {wording.seeding} {call}."
+        if library == "random":
+            words += " Python reseeds it in a forked process, which then needs that call too."
+        return words
     if source.facts["seeded_by"] == "seed":
         return "This seed differs between the runs, as one from the clock does. Make it a constant."
     if source.facts["seeded_by"] == "--seed":

@@ -61,7 +61,9 @@ class Runner(NamedTuple):
             parts = filter(None, [problem, output, report.obstacles_text(summaries)])
             raise RunFailed("\n\n".join(parts), summaries)
         run = Run(self.weights_only, fill, began, time.time_ns())
-        record = gathering.gather(folder, outcome.tracks, run, self.options, self.origin)
+        record = gathering.gather(
+            folder, outcome.tracks, run, self.options, self.origin, outcome.notes
+        )
         return Recorded(record, outcome.unseen)
 
     def _problem_with(self, outcome: Outcome, title: str) -> str:

@@ -79,12 +79,11 @@ def _audit(
     for finding in summary.findings:
         if finding.reproduce:
             finding.reproduce = str(_hand_over(finding, options.reproduce))
-    as_json.update(report.as_json(summary, steps, outcome.unseen, stopped=outcome.stopped))
+    notes = outcome.unseen + outcome.notes
+    as_json.update(report.as_json(summary, steps, notes, stopped=outcome.stopped))
 
     problem = _problem_with(outcome, summary)
-    text = report.text(
-        summary, steps, outcome.unseen, stopped=outcome.stopped, is_whole=not problem
-    )
+    text = report.text(summary, steps, notes, stopped=outcome.stopped, is_whole=not problem)
     if text:
         print(text, file=sys.stderr if options.json else sys.stdout, flush=True)
     if problem:

@@ -29,6 +29,9 @@ class Follower:
         self._tracks: dict[str, TrackStatus] = {}
         self._pythons: dict[str, mailbox.ProcessStatus] = {}
         self._sightings: collections.Counter[tuple[int, str]] = collections.Counter()
+        # What had outlived the program's first process when the wait for it ended.
+        self._abandoned_tracks: set[str] = set()
+        self._abandoned_commands: list[str] = []
 
     def follow(self) -> None:
         self._look()
@@ -37,6 +40,8 @@ class Follower:
             self._look()
         if self.is_stopped() or not self._family.first.returncode:
             self._wait_for_the_others()
+            if not self.is_stopped():
+                self._note_the_abandoned()
         self._box.close()
         deadline = time.monotonic() + _CLEANING_UP
         while self._is_cleaning_up() and time.monotonic() < deadline:
@@ -60,7 +65,14 @@ class Follower:
         unseen = self._box.unseen()
         for name, track in self.tracks().items():
             is_expendable = not track.status.steps and (self.is_stopped() or track.status.is_helper)
-            if track.status.state == "running" and not is_expendable:
+            if is_expendable:
+                continue
+            if track.key in self._abandoned_tracks:
+                unseen.append(
+                    f"The process '{name}' was still at work when the program ended, so it was "
+                    "ended too. Have the program wait for it."
+                )
+            elif track.status.state == "running":
                 unseen.append(f"The process '{name}' ended before its record was whole.")
         watched = {each.pid for each in self._pythons.values()}
         return unseen + [
@@ -68,6 +80,33 @@ class Follower:
             for (pid, command), times in self._sightings.items()
             if times > 1 and pid not in watched  # any child has torch between fork and exec
         ]
+
+    def notes(self) -> list[str]:
+        """Sentences about processes that were ended early, and may have had more to compute."""
+        notes = []
+        if self._abandoned_commands:
+            commands = ", ".join(f"`{each}`" for each in sorted(set(self._abandoned_commands)))
+            notes.append(
+                f"The program left {commands} running. That was ended, so what it would have "
+                "computed later was not seen. If it matters, have the program wait for it."
+            )
+        statuses = {name: track.status for name, track in self.tracks().items()}
+        notes += [
+            f"When the run was stopped, '{name}' had only reached its step {status.steps}."
+            for name, status in statuses.items()
+            if self.is_stopped() and status.steps and status.state not in ("finished", "stopped")
+        ]
+        return notes
+
+    def _note_the_abandoned(self) -> None:
+        others = self._unfinished(anyone=True)
+        pids = {process.pid for process in others}
+        self._abandoned_commands = [*filter(None, map(processes.short_command, others))]
+        self._abandoned_tracks = {
+            key
+            for key, track in self._tracks.items()
+            if track.state == "running" and self._pythons[track.process].pid in pids
+        }
 
     def _look(self) -> None:
         self._alive = self._family.alive()

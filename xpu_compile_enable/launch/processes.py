@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import os
 import signal
 import subprocess
 import sys
@@ -72,6 +73,13 @@ def processor_seconds(processes: Iterable[psutil.Process]) -> float:
         with contextlib.suppress(psutil.Error):
             total += sum(process.cpu_times()[:2])
     return total
+
+
+def short_command(process: psutil.Process) -> str | None:
+    """Such as "python eval.py". Later arguments may hold a token, and this goes into a record."""
+    with contextlib.suppress(psutil.Error):
+        return " ".join(os.path.basename(word.partition("=")[0]) for word in process.cmdline()[:2])
+    return None
 
 
 def command_if_it_has_torch(process: psutil.Process) -> str | None:

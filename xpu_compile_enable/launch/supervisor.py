@@ -28,6 +28,7 @@ class Outcome(NamedTuple):
     stopped: bool  # by the limit on steps
     failure: str  # how the program failed, or "" if it got as far as it was asked to
     unseen: list[str]  # sentences about work that could not be watched
+    notes: list[str]  # sentences about processes that were ended early
     output: str  # the end of what it printed
 
 
@@ -64,7 +65,7 @@ def supervise(
             run.end()
     stopped, code = run.is_stopped(), family.first.returncode
     failure = "" if stopped or not code else _status(code)
-    return Outcome(run.tracks(), stopped, failure, run.unseen(), _tail(output))
+    return Outcome(run.tracks(), stopped, failure, run.unseen(), run.notes(), _tail(output))
 
 
 def _status(code: int) -> str:

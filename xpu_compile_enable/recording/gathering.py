@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from ..launch.roster import Track
@@ -29,13 +29,16 @@ def gather(
     run: Run,
     options: Mapping[str, str],
     origin: Mapping[str, str],
+    notes: Sequence[str] = (),
 ) -> Record:
-    parts = {
-        name: writing.Part(
-            summary_of(track), folder / track.key, (track.status.report or {}).get("size", 0)
-        )
-        for name, track in tracks.items()
-    }
+    """`notes` are about the whole run, and are kept with those of its first track."""
+    parts = {}
+    for name, track in tracks.items():
+        summary = summary_of(track)
+        if not parts:
+            summary = summary._replace(notes=[*summary.notes, *notes])
+        size = (track.status.report or {}).get("size", 0)
+        parts[name] = writing.Part(summary, folder / track.key, size)
     names = {track.key: name for name, track in tracks.items()}
     clues = [clue._replace(track=names.get(clue.track, "")) for clue in log.read(folder)]
     made = {"options": options, "origin": origin, "run": run._asdict()}

@@ -52,7 +52,14 @@ def watch() -> None:
         original(generator, a, version)
         _seeded(generator, "random", a, _python_state(generator), is_global=generator is shared)
 
+    def after_fork() -> None:
+        """Python has just reseeded it from the system. That changed its state, but is no draw."""
+        _unused.pop(shared, None)
+        _never_seeded(shared, "random", _python_state(shared))
+
     _never_seeded(shared, "random", _python_state(shared))
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=after_fork)
     entropy.wrap_python_seeding(seed_python)
     wrapt.register_post_import_hook(_watch_numpy, "numpy.random")
     wrapt.register_post_import_hook(_watch_torch, "torch")
