@@ -31,6 +31,15 @@ def by_hand(query, key, value):
     return (query @ key.mT * query.shape[-1] ** -0.5).softmax(-1) @ value
 
 
+def test_a_dispatch_mode_does_not_bring_it_back_after_disable(xpu, deterministic):
+    arguments = [tensor.to(xpu) for tensor in inputs()]
+    with xce.enabled(), Operators() as before:
+        attend(*arguments)
+    with Operators() as after:
+        attend(*arguments)
+    assert FUSED in before.names and FUSED not in after.names
+
+
 @attention
 def test_only_math_allowed_gets_math(gpu):
     with gpu.running(), sdpa_kernel(SDPBackend.MATH), Operators() as seen:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from typing import Any
 
 import torch
@@ -20,10 +21,14 @@ def register(family: Family, row: Composite, device: str, settings: Settings, un
     function, form = family.function(row), forms_of(row.name)[0]
     stock = torch_private.composite_kernel(row.name)
     call, no_torch_function = Call(settings.route, stock), torch_private.torch_function_guard()
+    # Under a dispatch mode, torch calls the Python kernel that a key was given last. If ours hid
+    # another, that is still ours after its removal.
+    removed = threading.Event()
+    undo.callback(removed.set)
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with no_torch_function():
-            if torch.are_deterministic_algorithms_enabled():
+            if torch.are_deterministic_algorithms_enabled() and not removed.is_set():
                 result = function(call, *form.inputs(args, kwargs))
                 if result is not NotImplemented:
                     served[row.name] += 1
