@@ -50,6 +50,9 @@ def _start():
         **os.environ,
         "OCL_ICD_VENDORS": f"{sys.prefix}/lib/libintelocl.so",  # Its .icd file has a dead path.
         "CL_CONFIG_CPU_O0_VECTORIZATION": "True",  # Sub-groups are vectors, even unoptimised.
+        "CL_CONFIG_CPU_TARGET_ARCH": "core-avx2",  # So that every machine runs the same code.
+        # With AVX2, this step of LLVM's overflows the stack on attention's long matrix products.
+        "CL_CONFIG_LLVM_OPTIONS": "-combiner-disabled",
     }
     program = Path(__file__).with_name("opencl.py")
     return subprocess.Popen(
