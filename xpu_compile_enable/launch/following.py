@@ -21,6 +21,8 @@ _LONGEST_WAIT = 60  # for the remaining processes, while they take no step
 _CLEANING_UP = 15  # for a process that has taken its last step
 _TO_START_PYTHON = 2
 
+_BUSY = 0.1  # the share of a core that counts as work. Polling takes less
+
 
 class Follower:
     def __init__(self, family: processes.Family, box: Mailbox, line: tqdm) -> None:
@@ -149,7 +151,7 @@ class Follower:
             running = [track for track in self._tracks.values() if track.state == "running"]
             new_seconds = processes.processor_seconds(others)
             new_steps = sum(track.steps for track in self._tracks.values())
-            if abs(new_seconds - seconds) > _QUIET / 10:
+            if abs(new_seconds - seconds) > max(_QUIET, now - last_work) * _BUSY:
                 seconds, last_work = new_seconds, now
             if new_steps != steps:
                 steps, last_work, last_step = new_steps, now, now
