@@ -1,5 +1,6 @@
-"""The checks, each against a real installation. `nox` runs all but `sweep`; `nox -l` lists them.
+"""The checks, each against a real installation. `nox -l` lists them.
 
+`nox` runs all but `weekly` and `sweep`.
 An environment takes about 5 GB, so it is deleted when its session ends. `nox -r` keeps them.
 """
 
@@ -21,6 +22,16 @@ ROOT = Path(__file__).parent.resolve()
 MAIN_TORCH = "2.14"  # runs the slow tests too
 TESTED_TORCHES = ("2.4", "2.6", "2.9", MAIN_TORCH)
 SWEPT_TORCHES = tuple(f"2.{minor}" for minor in range(4, 17))
+
+# To keep CI under an hour, these versions run only the tests for what is particular to them.
+LOADING_TESTS = (
+    *("tests/engine", "tests/fixes", "tests/simulator", "tests/cli/test_verify.py"),
+    *("tests/test_source_patches.py", "tests/test_unchanged_script.py"),
+)
+PARTS = {
+    "2.6": LOADING_TESTS,  # the last that needs the backports
+    "2.9": (*LOADING_TESTS, "tests/ops", "tests/compiled"),  # the first with `get_kernel`
+}
 
 PARALLEL = ("-n", "2", "--dist=worksteal", "--durations=10")
 ENVIRONMENT = {
@@ -167,14 +178,32 @@ def detectron2(session):
 @disposable
 def tests(session, torch):
     """The test suite on one version of torch. Arguments after `--` go to pytest."""
-    whole = torch == MAIN_TORCH
-    tools = groups("test", "training") if whole else groups("test")
-    session.install("-e", ".", *torch_pair(torch), *tools)
-    selection = "not kernels" if whole else "not kernels and not slow"
-    session.run("pytest", *PARALLEL, "-m", selection, *session.posargs)
-    if whole:  # the session `intel` runs all the kernels' tests, but not with NVIDIA's settings
+    selection = f"{install_for_tests(session, torch)} and not weekly"
+    session.run("pytest", *PARALLEL, "-m", selection, *(session.posargs or PARTS.get(torch, ())))
+    if torch == MAIN_TORCH:
+        # The session `intel` runs all the kernels' tests, but not with NVIDIA's settings.
         interpreted = ("tests/ops/test_catalog.py", "-k", "repeats and triton and float32")
         session.run("pytest", *PARALLEL, *interpreted)
+
+
+@nox.session(default=False)
+@nox.parametrize("torch", [*PARTS, MAIN_TORCH], ids=[*PARTS, MAIN_TORCH])
+@disposable
+def weekly(session, torch):
+    """What `tests` leaves out to save time."""
+    selection = install_for_tests(session, torch)
+    if torch == MAIN_TORCH:
+        selection += " and weekly"
+    covered = [f"--ignore={part}" for part in PARTS.get(torch, ())]
+    session.run("pytest", *PARALLEL, "-m", selection, *covered, *session.posargs)
+
+
+def install_for_tests(session, torch):
+    """Gives the markers of the tests that suit this version of torch."""
+    is_main = torch == MAIN_TORCH
+    tools = groups("test", "training") if is_main else groups("test")
+    session.install("-e", ".", *torch_pair(torch), *tools)
+    return "not kernels" if is_main else "not kernels and not slow"
 
 
 @nox.session(default=False, venv_backend="none")

@@ -21,7 +21,7 @@ concurrency:
 
 jobs:
   nox:
-    name: ${{ github.event_name == 'schedule' && 'Sweep the newest torch' || 'nox' }}
+    name: ${{ github.event_name == 'schedule' && 'The weekly tests, and the newest torch' || 'nox' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     # .ci/run installs ocloc as root. Debian 12 fixes its version, on which register spills depend.
@@ -52,3 +52,6 @@ jobs:
         run: |
           read -ra arguments <<< "$ARGUMENTS"
           .ci/run "${arguments[@]}"
+      - name: Run the weekly tests
+        if: ${{ github.event_name == 'schedule' && !cancelled() }}
+        run: .ci/run -s weekly

@@ -121,7 +121,10 @@ def test_a_trainer_that_lags_when_the_run_is_stopped_gets_a_note(check):
     "pool",
     [
         "multiprocessing.get_context('fork').Pool(2)",
-        "futures.ProcessPoolExecutor(2, multiprocessing.get_context('fork'))",
+        pytest.param(
+            "futures.ProcessPoolExecutor(2, multiprocessing.get_context('fork'))",
+            marks=pytest.mark.weekly,
+        ),
         "futures.ThreadPoolExecutor(2)",
     ],
 )

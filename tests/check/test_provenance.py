@@ -63,6 +63,7 @@ def test_another_device_is_a_difference_on_purpose(gpu, record_of):
 
 
 @pytest.mark.slow
+@pytest.mark.weekly
 def test_compiling_is_a_difference_on_purpose(check):
     check.write("""
         import sys, torch

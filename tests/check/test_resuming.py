@@ -233,6 +233,7 @@ WITH_TRAINER = """
 
 
 @pytest.mark.slow
+@pytest.mark.weekly
 @pytest.mark.parametrize(
     ("library", "parts"),
     [("lightning", [OWN_LOOP, CALLBACK, WITH_LIGHTNING]), ("transformers", [WITH_TRAINER])],

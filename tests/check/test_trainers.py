@@ -16,6 +16,7 @@ SHARES = {
 
 
 @pytest.mark.slow
+@pytest.mark.weekly
 @pytest.mark.parametrize("library", SHARES)
 def test_trainer(library, check):
     if not importlib.util.find_spec(library):

@@ -72,7 +72,7 @@ def plain_run(folder):
 
 
 @pytest.mark.slow
-@settings(max_examples=int(os.environ.get("EXAMPLES", 6)), derandomize=True, deadline=None)
+@settings(max_examples=int(os.environ.get("EXAMPLES", 4)), derandomize=True, deadline=None)
 @given(
     names=st.lists(st.sampled_from([*PIECES]), min_size=2, max_size=4, unique=True),
     cause=st.none() | st.integers(0, 1),

@@ -37,7 +37,9 @@ def test_stock_stops_each_model_under_determinism(outcomes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("determinism", "plugin"), [("on", True), ("off", False)])
+@pytest.mark.parametrize(
+    ("determinism", "plugin"), [("on", True), pytest.param("off", False, marks=pytest.mark.weekly)]
+)
 def test_two_processes_agree_with_the_plugin_and_not_without(determinism, plugin, outcomes):
     first, second = (outcomes(determinism, plugin=plugin) for _ in range(2))
     assert not [outcome for outcome in first.values() if outcome.startswith("error")]
@@ -59,6 +61,7 @@ def test_a_cyclegan_generator(report_of):
 
 
 @pytest.mark.slow
+@pytest.mark.weekly
 def test_the_benchmark_prints_its_result(launch):
     script = Path(__file__).parents[2] / "benchmarks" / "training.py"
     run_it = f"import runpy; runpy.run_path({str(script)!r}, run_name='__main__')"

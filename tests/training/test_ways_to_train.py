@@ -16,6 +16,7 @@ def test_mixed_precision(repeatable_report_of):
     assert all(math.isfinite(loss) for run in report.values() for loss in run["losses"])
 
 
+@pytest.mark.weekly
 def test_lightning(repeatable_report_of):
     pytest.importorskip("lightning")
     report = repeatable_report_of("lightning_trainer.py")
@@ -33,6 +34,7 @@ def test_loader_workers_change_no_bit(report_of):
     assert report["fork"] == report["spawn"] == report["none"]
 
 
+@pytest.mark.weekly
 def test_compiling_the_whole_model_adds_no_graph_break(report_of):
     stock = report_of("compiled_model.py", "off", plugin=False)
     ours = report_of("compiled_model.py", "on")
