@@ -32,7 +32,7 @@ def gather(
     notes: Sequence[str] = (),
 ) -> Record:
     """`notes` are about the whole run, and are kept with those of its first track."""
-    parts = {}
+    parts: dict[str, writing.Part] = {}
     for name, track in tracks.items():
         summary = summary_of(track)
         if not parts:
