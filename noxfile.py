@@ -32,6 +32,7 @@ PARTS = {
     "2.6": LOADING_TESTS,  # the last that needs the backports
     "2.9": (*LOADING_TESTS, "tests/ops", "tests/compiled"),  # the first with `get_kernel`
 }
+SLOW_TO_INTERPRET = "ps_roi or deform_conv2d or (roi_align and channels_last)"
 
 PARALLEL = ("-n", "2", "--dist=worksteal", "--durations=10")
 ENVIRONMENT = {
@@ -181,9 +182,7 @@ def tests(session, torch):
     selection = f"{install_for_tests(session, torch)} and not weekly"
     session.run("pytest", *PARALLEL, "-m", selection, *(session.posargs or PARTS.get(torch, ())))
     if torch == MAIN_TORCH:
-        # The session `intel` runs all the kernels' tests, but not with NVIDIA's settings.
-        interpreted = ("tests/ops/test_catalog.py", "-k", "repeats and triton and float32")
-        session.run("pytest", *PARALLEL, *interpreted)
+        interpret_kernels(session, f"not ({SLOW_TO_INTERPRET})")
 
 
 @nox.session(default=False)
@@ -196,6 +195,14 @@ def weekly(session, torch):
         selection += " and weekly"
     covered = [f"--ignore={part}" for part in PARTS.get(torch, ())]
     session.run("pytest", *PARALLEL, "-m", selection, *covered, *session.posargs)
+    if torch == MAIN_TORCH:
+        interpret_kernels(session, SLOW_TO_INTERPRET)
+
+
+def interpret_kernels(session, samples):
+    """The session `intel` runs all the kernels' tests, but not with NVIDIA's settings."""
+    selection = f"repeats and triton and float32 and ({samples})"
+    session.run("pytest", *PARALLEL, "tests/ops/test_catalog.py", "-k", selection)
 
 
 def install_for_tests(session, torch):
