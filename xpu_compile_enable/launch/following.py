@@ -92,12 +92,12 @@ class Follower:
                 f"The program left {commands} running. That was ended, so what it would have "
                 "computed later was not seen. If it matters, have the program wait for it."
             )
-        statuses = {name: track.status for name, track in self.tracks().items()}
-        notes += [
-            f"When the run was stopped, '{name}' had only reached its step {status.steps}."
-            for name, status in statuses.items()
-            if self.is_stopped() and status.steps and status.state not in ("finished", "stopped")
-        ]
+        if self.is_stopped():
+            notes += [
+                f"When the run was stopped, '{name}' had only reached its step {each.status.steps}."
+                for name, each in self.tracks().items()
+                if each.status.steps and each.status.is_cut_short
+            ]
         return notes
 
     def _note_the_abandoned(self) -> None:

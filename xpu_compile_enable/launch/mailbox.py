@@ -60,6 +60,11 @@ class TrackStatus(NamedTuple):
     report: dict[str, Any] | None = None  # the tool's own
     progress: str = ""  # the tool's own too
 
+    @property
+    def is_cut_short(self) -> bool:
+        """Once the run is over: whether it reached neither its own end nor the limit on steps."""
+        return self.state not in ("finished", "stopped")
+
 
 class Mailbox:
     def __init__(self, folder: Path) -> None:

@@ -19,8 +19,8 @@ def summary_of(track: Track) -> Summary:
     summary = record.summary_from(status.report["summary"]) if status.report else empty
     if status.thread and not summary.steps:  # a program may start thousands
         summary = summary._replace(environment={}, packages={})
-    is_cut = status.state not in ("finished", "stopped")
-    return summary._replace(stopped=status.state == "stopped", cut=is_cut, crew=track.crew)
+    is_stopped = status.state == "stopped"
+    return summary._replace(stopped=is_stopped, cut=status.is_cut_short, crew=track.crew)
 
 
 def gather(
