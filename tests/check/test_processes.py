@@ -206,3 +206,30 @@ def test_work_that_went_unseen_is_no_pass(unseen, message, check):
     report = check("--json", "--save=clean", "train.py", status=2)
     assert report["repeatable"] is None and message in report["error"]
     assert not (check.folder / "clean").exists()
+
+
+@pytest.mark.parametrize("trains_on", [False, True])
+def test_failures_that_the_program_hides_are_named(trains_on, check):
+    failing = """
+        def fail():
+            train()
+            raise ValueError("no labels")
+
+        for worker in (multiprocessing.get_context("fork").Process, threading.Thread):
+            helper = worker(target=fail, name="helper")
+            helper.start(), helper.join()
+        subprocess.run([sys.executable, "-c", "import a_probe_that_fails"])
+        if sys.argv[1] == "True":
+            train()
+        else:
+            sys.excepthook = print
+            fail()
+    """
+    check.write(TRAIN, failing)
+    pipe = f"{sys.executable} train.py {trains_on} 2>&1 | cat"
+    report = check("--json", "--save=clean", "sh", "-c", pipe, status=0 if trains_on else 2)
+    said = " ".join(report["notes"] if trains_on else report["error"].split())
+    assert "The process 'helper' failed with exit status 1" in said
+    assert "The thread 'helper' failed with ValueError('no labels')" in said
+    assert ("`train.py` failed with ValueError('no labels')" in said) != trains_on
+    assert "probe" not in said

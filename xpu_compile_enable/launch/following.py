@@ -22,6 +22,7 @@ _CLEANING_UP = 15  # for a process that has taken its last step
 _TO_START_PYTHON = 2
 
 _BUSY = 0.1  # the share of a core that counts as work. Polling takes less
+_MOST_FAILURES = 5
 
 
 class Follower:
@@ -64,7 +65,7 @@ class Follower:
 
     def unseen(self) -> list[str]:
         """Sentences about work that could not be watched."""
-        unseen = self._box.unseen()
+        unseen = self._box.unseen() + self._failures(fatal=True)
         for name, track in self.tracks().items():
             is_expendable = not track.status.steps and (self.is_stopped() or track.status.is_helper)
             if is_expendable:
@@ -84,8 +85,8 @@ class Follower:
         ]
 
     def notes(self) -> list[str]:
-        """Sentences about processes that were ended early, and may have had more to compute."""
-        notes = []
+        """Sentences about processes that failed or were ended, and may have had more to compute."""
+        notes = self._failures(fatal=False)
         if self._abandoned_commands:
             commands = ", ".join(f"`{each}`" for each in sorted(set(self._abandoned_commands)))
             notes.append(
@@ -99,6 +100,17 @@ class Follower:
                 if each.status.steps and each.status.is_cut_short
             ]
         return notes
+
+    def _failures(self, *, fatal: bool) -> list[str]:
+        """A pipe or a parent may hide a failure, but a program may also expect one and train on."""
+        failures = self._box.failures()
+        has_trained = any(track.steps for key, track in self._tracks.items() if key not in failures)
+        sentences = (
+            sentence
+            for key, sentence in failures.items()
+            if fatal == (key in self._tracks and not has_trained)
+        )
+        return list(dict.fromkeys(sentences))[:_MOST_FAILURES]
 
     def _note_the_abandoned(self) -> None:
         others = self._unfinished(anyone=True)

@@ -72,10 +72,7 @@ class Mailbox:
         self._settled: dict[str, TrackStatus] = {}  # these cannot change, so they are read once
 
     def post(self, key: str, status: ProcessStatus | TrackStatus) -> None:
-        kind = "process" if isinstance(status, ProcessStatus) else "track"
-        draft = self.folder / f"{key}.{kind}-draft"
-        draft.write_text(json.dumps(status))
-        os.replace(draft, self.folder / f"{key}.{kind}")
+        self._write(key, "process" if isinstance(status, ProcessStatus) else "track", status)
 
     def processes(self) -> dict[str, ProcessStatus]:
         paths = self.folder.glob("*.process")
@@ -100,9 +97,22 @@ class Mailbox:
         lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
         return list(dict.fromkeys(lines))
 
+    def post_failure(self, key: str, sentence: str) -> None:
+        """Say that a thread ended with an error. If it has a track, `key` is that of the track."""
+        self._write(key, "failure", sentence)
+
+    def failures(self) -> dict[str, str]:
+        paths = sorted(self.folder.glob("*.failure"))
+        return {path.stem: json.loads(path.read_text()) for path in paths}
+
     def close(self) -> None:
         """End the run. What the program computes from now on does not count."""
         (self.folder / "closed").touch()
 
     def is_closed(self) -> bool:
         return (self.folder / "closed").exists() or not self.folder.exists()
+
+    def _write(self, key: str, kind: str, content: Any) -> None:
+        draft = self.folder / f"{key}.{kind}-draft"
+        draft.write_text(json.dumps(content))
+        os.replace(draft, self.folder / f"{key}.{kind}")

@@ -28,7 +28,7 @@ class Outcome(NamedTuple):
     stopped: bool  # by the limit on steps
     failure: str  # how the program failed, or "" if it got as far as it was asked to
     unseen: list[str]  # sentences about work that could not be watched
-    notes: list[str]  # sentences about processes that were ended early
+    notes: list[str]  # sentences about processes that failed or were ended early
     output: str  # the end of what it printed
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import atexit
 import contextlib
 import functools
-import multiprocessing
+import multiprocessing.process
 import os
+import sys
 import time
 from pathlib import Path
 from types import ModuleType
@@ -55,6 +56,7 @@ class _Process:
         wrapt.wrap_function_wrapper(os, "_exit", self._exit_first)
         for name in ("execv", "execve"):
             wrapt.wrap_function_wrapper(os, name, self._report_first)
+        wrapt.wrap_function_wrapper(multiprocessing.process.BaseProcess, "_bootstrap", _run_child)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
         for module, names in _WAYS_TO_SEND.items():
@@ -107,6 +109,8 @@ class _Process:
     def _exit(self) -> None:
         if self._status.has_ended:
             return
+        if error := _uncaught_error():
+            threads.post_failure(f"`{_program()}`", repr(error))
         self._watch.end()
         self._post(has_ended=True)
         if self._watch.was_stopped and os.getppid() != self._request.supervisor:
@@ -122,6 +126,29 @@ class _Process:
         for track in self._watch.tracks:  # they stay open, as `exec` may fail
             track.deliver()
         execute(*args, **kwargs)
+
+
+def _program() -> str:
+    name = Path("".join(sys.argv[:1])).name
+    return f"python {name}" if name.startswith("-") else name or "python"
+
+
+def _uncaught_error() -> BaseException | None:
+    """Libraries replace `sys.excepthook`, and some set `last_value` for an error they caught."""
+    traceback = getattr(sys, "last_traceback", None)
+    if traceback is None or traceback.tb_frame.f_back:
+        return None
+    # Libraries try things out with `python -c`, and expect some to fail.
+    track = threads.this.track
+    is_a_probe = _program() == "python -c" and not (track and track.tool().has_seen_work)
+    return None if is_a_probe else sys.last_value
+
+
+def _run_child(run: Any, child: Any, args: Any, kwargs: Any) -> int:
+    """`multiprocessing` catches a child's error, and leaves only the exit status."""
+    if status := run(*args, **kwargs):
+        threads.post_failure(f"The process '{child.name}'", f"exit status {status}")
+    return status
 
 
 _WAYS_TO_SEND = {

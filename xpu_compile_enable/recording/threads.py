@@ -63,6 +63,15 @@ def on_torch_loaded() -> None:
         wrapt.wrap_function_wrapper(builtins, "__import__", _import_and_attach)
 
 
+def post_failure(who: str, how: str) -> None:
+    """This thread is ending with an error. Once a run is stopped, errors are to be expected."""
+    watch = this.watch
+    if watch and not (watch.was_stopped or watch.box.is_closed()):
+        key = this.track.key if this.track else f"{watch.process}-{this.place}"
+        sentence = f"{who} failed with {how[:200]}, so the rest of its work was not run."
+        watch.box.post_failure(key, sentence)
+
+
 def _import_and_attach(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
     module = call(*args, **kwargs)
     attach()
@@ -80,7 +89,11 @@ def _start(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> None
 
         def watched(run: Callable[[], None]) -> None:
             with under(watch, place):
-                run()
+                try:
+                    run()
+                except Exception as error:
+                    post_failure(f"The thread '{thread.name}'", repr(error))
+                    raise
 
         lineage.around_run(thread, watched)
     start(*args, **kwargs)
