@@ -16,7 +16,12 @@ from .. import observer
 
 _PER_LINE = 8  # clues of one kind, in one process. A line that runs for each sample says no more
 _DEEPEST = 12
-_COMPILERS = ("torch._dynamo.output_graph", "torch._dynamo.convert_frame", "torch._inductor")
+_COMPILERS = (
+    "torch._dynamo.output_graph",
+    "torch._dynamo.convert_frame",
+    "torch._dynamo.backends.registry",
+    "torch._inductor",
+)
 
 _folder: Path | None = None
 _counts: collections.Counter[Any] = collections.Counter()
