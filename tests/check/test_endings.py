@@ -1,6 +1,7 @@
 """A change after the last operator shows in what the run saves, or in its parameters at exit."""
 
 import io
+import pickle
 import time
 
 import pytest
@@ -51,6 +52,39 @@ def test_a_checkpoints_date_and_folder_get_a_note(record_of):
     comparison = compare(record_of(save, 0), record_of(save, 1))
     assert comparison.difference is None
     assert "other text or times" in notes.of_run(comparison.second, comparison)[-1]
+
+
+def test_other_keys_in_a_checkpoint_get_a_note(record_of):
+    def save(*names):
+        torch.save({"weight": pruned(0), "classes": dict(zip(names, range(2)))}, io.BytesIO())
+
+    first = record_of(save, "cat", "dog")
+    for names, differs in [(("cat", "dog"), False), (("dog", "cat"), True)]:
+        second = record_of(save, *names)
+        assert ("other text" in str(notes.of_run(second, compare(first, second)))) == differs
+
+
+@pytest.mark.parametrize(
+    "changed", [pruned, lambda run: torch.arange(4.0).view(2, 2).transpose(0, run)]
+)
+def test_the_values_that_become_a_list_are_compared(changed, difference_of, marked_line):
+    def log(run):
+        changed(run).tolist()  # here
+
+    event = difference_of(log).event
+    assert (event.operator, event.site.line) == ("Tensor.tolist", marked_line())
+    assert difference_of(lambda run: log(0)) is None
+
+
+def test_lists_and_arrays_still_compile_and_their_methods_pickle(difference_of):
+    def shift(values):
+        return torch.from_numpy(values.numpy() + 1)
+
+    def run(_):
+        shifted = torch.compile(shift, backend="eager", fullgraph=True)(torch.ones(2))
+        assert pickle.loads(pickle.dumps(torch.Tensor.tolist))(shifted) == [2, 2]
+
+    assert difference_of(run) is None
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import io
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -24,6 +25,7 @@ READS = {
     "a product with zero, which keeps a NaN": lambda device: half_written(device)[4:].mul_(0),
     "a copy's values": lambda device: torch.cat([half_written(device)] * 2).exp(),
     "one number": lambda device: half_written(device)[7].item(),
+    "a list": lambda device: half_written(device).tolist(),
 }
 
 
@@ -79,12 +81,26 @@ def an_unused_parameter_is_optimized(device):
         ).sum(),
         lambda device: nn.Parameter(half_written(device)).data.fill_(2).sum(),
         lambda device: nn.Parameter(half_written(device)).detach().zero_().sum(),
+        lambda device: half_written(device)[:4].tolist(),
         numpy_writes_it,
         an_unused_parameter_is_optimized,
     ],
 )
 def test_memory_that_is_not_read_is_no_difference(harmless, device, difference_of):
     assert difference_of(lambda run: harmless(device)) is None
+
+
+@pytest.mark.parametrize(("length", "is_noted"), [(8, True), (4, False)])
+def test_unwritten_values_that_go_to_numpy_get_a_note(length, is_noted, device, record_of):
+    def run():
+        numpy_writes_it(device)
+        np.asarray(half_written(device)[:length].cpu())
+
+    comparison = compare(*(record_of(run, fill=fill) for fill in (0, 1)))
+    found = [note for note in notes.of_run(comparison.second, comparison) if "NumPy" in note]
+    allocation = f"{__file__}:{half_written.__code__.co_firstlineno + 1} "
+    assert comparison.difference is None
+    assert [allocation in note for note in found] == [True] * is_noted
 
 
 @pytest.mark.parametrize(

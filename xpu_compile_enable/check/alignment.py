@@ -20,7 +20,7 @@ _Maybe = Optional[Numbered]
 
 _LONGEST_STEP = 100_000  # events that are held at once
 _LONGEST_DIFF = 2000  # events that are searched for matches. The time grows with its square
-_SINCE_VERSION_2 = (events.SAVED, events.SAVED_SAFETENSORS, events.AT_EXIT)
+_SINCE_VERSION_2 = (events.SAVED, events.SAVED_SAFETENSORS, events.AT_EXIT, events.LISTED)
 
 
 class Pair(NamedTuple):

@@ -19,6 +19,7 @@ Recording, for `check` and `assert_repeatable`:
     fingerprint   a tensor's values as one number
     memory        which event wrote a tensor
     unwritten     which memory nobody wrote
+    handovers     values that leave torch as a list or an array
     training      the state that an optimizer step starts from
     contents      the tensors, numbers and text within any object
     endings       saved files, and the parameters at exit

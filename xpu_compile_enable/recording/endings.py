@@ -104,7 +104,8 @@ def _add_saved(recorder: Any, name: str, saved: Any, is_the_users: bool) -> None
     """A checkpoint often holds a date or a folder's name, and a library's holds durations too."""
     tensors, compared, others = [], [], []
     with _torch_private.no_dispatch_modes():
-        for _, leaf in contents.leaves(saved):
+        for path, leaf in contents.leaves(saved):
+            others += [path] if path else []  # a dict's keys are text too
             if contents.is_array(leaf):
                 tensors.append(contents.as_tensor(leaf))
             elif is_the_users and isinstance(leaf, numbers.Number) and not _is_the_time(leaf):

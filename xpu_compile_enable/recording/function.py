@@ -16,7 +16,7 @@ from ..launch import roster
 from ..launch.mailbox import Mailbox, ProcessStatus
 from ..records import events
 from ..records.record import Record, Run
-from . import _torch_private, contents, endings, gathering, observer, threads
+from . import _torch_private, contents, endings, gathering, handovers, observer, threads
 from .journal import unobserved
 from .recorder import Recorder
 from .watch import Watch
@@ -45,6 +45,7 @@ def record_block(block: Callable[[], object], folder: Path, **options: Any) -> R
     box = Mailbox(folder)
     watch = Watch(box, "call", lambda path: Recorder(path, **options))
     endings.watch_saving()
+    handovers.watch()
     threads.torch_is_loaded = True
     with threads.under(watch, []):
         block()

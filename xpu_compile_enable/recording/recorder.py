@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..records import events
 from ..records.events import Site, Summary
-from . import _torch_private, arguments, formulas, unwritten
+from . import _torch_private, arguments, formulas, handovers, unwritten
 from .fingerprint import Fingerprint, fingerprint, fingerprints, fingerprints_to_fetch, is_dense
 from .journal import Journal, unobserved
 from .observer import Observer
@@ -20,6 +20,10 @@ from .portability import ObstacleFinder
 
 # A gather's source is fingerprinted only up to this many elements, as it may be a whole data set.
 _SMALL_SOURCE = 2**14
+_UNWRITTEN_TO_NUMPY = (
+    "The memory allocated at {}:{} went to NumPy while a part of it seemed unwritten. "
+    "If NumPy reads that part, the results can differ unseen."
+)
 
 
 class Recorder(Journal):
@@ -33,6 +37,7 @@ class Recorder(Journal):
         self._finder = ObstacleFinder(self.sites) if find_obstacles else None
         self._in_graph = False
         self._awaiting_node: Tensor | None = None
+        self._notes: dict[str, None] = {}  # a set that keeps its order
 
     def call_operator(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operator = describe(function)
@@ -44,6 +49,8 @@ class Recorder(Journal):
             return unwritten.allocate(function, args, kwargs, self._fill, self.sites.here)
         if operator.kind is Kind.IGNORED:
             self.sites.passing()
+            if (method := handovers.take()) and not self._in_graph:
+                self._add_handover(method, args[0])
             return function(*args, **kwargs)
         if self._in_graph:
             result = function(*args, **kwargs)
@@ -116,7 +123,8 @@ class Recorder(Journal):
         return _Filler(self._fill)
 
     def _summary(self) -> Summary:
-        return super()._summary()._replace(obstacles=[*self._finder.found] if self._finder else [])
+        summary, obstacles = super()._summary(), [*self._finder.found] if self._finder else []
+        return summary._replace(obstacles=obstacles, notes=[*summary.notes, *self._notes])
 
     def _call_and_add(
         self, function: Any, operator: Operator, args: Any, kwargs: Any, flags: int = 0
@@ -217,6 +225,13 @@ class Recorder(Journal):
             prints = [fingerprint(tensor), arguments.checksum([])]
             self.origins.note_results(self.count, [tensor])
             self.add(name, site, 0, "", shapes, shapes, prints, prints)
+
+    def _add_handover(self, method: str, tensor: Tensor) -> None:
+        """A list is made of every value. An array only shares the memory, perhaps to write it."""
+        if method == "tolist":
+            self._call_and_add(torch.clone, Operator(events.LISTED), (tensor,), {})
+        elif allocation := unwritten.left_over_within(tensor):
+            self._notes[_UNWRITTEN_TO_NUMPY.format(*allocation.site[:2])] = None
 
     def _keep_usual_formula(self) -> None:
         """Run the last operator's backward unobserved, and record it as one event."""

@@ -24,13 +24,14 @@ def start_check(request: Request) -> ObserverFactory:
 
 
 def _on_torch(options: dict[str, Any]) -> None:
-    from . import endings
+    from . import endings, handovers
     from .clues import loaders
 
     endings.watch_exit()
     loaders.watch(batches=not options["weights_only"])
     if not options["weights_only"]:
         endings.watch_saving()
+        handovers.watch()
 
 
 def _observer(options: dict[str, Any], path: Path) -> Observer:

@@ -77,6 +77,14 @@ def is_all_unwritten(tensor: Tensor) -> bool:
     return bool((tensor.abs() == abs(_FLOATS[allocation.fill])).all())
 
 
+def left_over_within(tensor: Tensor) -> Allocation | None:
+    """As `within`, but only for floats that operators have written a part of."""
+    allocation = may_be_within(tensor)
+    if not allocation or allocation.is_untouched or not allocation.holds_floats:
+        return None
+    return within(tensor) if tensor.dtype in _FLOAT_TYPES else None
+
+
 def is_a_librarys_dummy(allocation: Allocation) -> bool:
     """Whether it is the input of the model that is running now, and a library left it empty.
 

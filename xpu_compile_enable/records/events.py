@@ -17,6 +17,7 @@ ARGUMENTS = "arguments afterwards"
 SAVED = "torch.save"
 SAVED_SAFETENSORS = "safetensors.save"
 AT_EXIT = "parameters at exit"
+LISTED = "Tensor.tolist"
 SHARED_ARRAY = "torch.from_numpy"
 # What `torch.tensor` and its kin dispatch, under the name by which users know it.
 NEW_TENSOR = "torch.tensor"
