@@ -145,15 +145,17 @@ def test_a_traced_convolution_stays_one(kind, record_of):
     layer, traced = nn.Conv2d(3, 4, 3).requires_grad_(False), []
     model = layer if kind == "module" else lambda images: layer(images)
     example, images = torch.rand(2, 1, 3, 8, 8)
-    record_of(lambda: traced.append(torch.jit.trace(model, example.clone())))
+    record_of(lambda: traced.append(torch.jit.trace(model, example)))
     assert torch.equal(traced[0](images), layer(images))
 
 
 @pytest.mark.skipif(not hasattr(torch.jit, "trace"), reason="this torch has no TorchScript")
 def test_a_trace_with_a_constant_can_be_checked_and_printed(record_of):
-    printed = []
-    record_of(lambda: printed.append(str(torch.jit.trace(lambda x: x * 7, torch.ones(2)).graph)))
-    assert "value={7}" in printed[0]
+    def trace():
+        graph = str(torch.jit.trace(lambda x: x * 7 + 0.1, torch.ones(2)).graph)
+        assert "value={7}" in graph and "value={0.1}" in graph
+
+    record_of(trace)
 
 
 def test_uninitialised_memory_does_not_count(device, difference_of):

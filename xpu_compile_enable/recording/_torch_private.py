@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import operator
-import sys
 from types import ModuleType
 from typing import Any, Callable
 
@@ -130,13 +129,6 @@ def wrap_jit_tracing(wrapper: Callable[..., Any]) -> None:
         for name in dir(owner):
             if name.startswith("_create_") and ("from_trace" in name or "by_tracing" in name):
                 wrapt.wrap_function_wrapper(owner, name, wrapper)
-    # These read a graph's constant numbers, for which torch raises under any dispatch mode.
-    for owner, name in [
-        (sys.modules.get("torch.jit._trace"), "_check_trace"),
-        (getattr(core, "Graph", None), "__repr__"),
-    ]:
-        if hasattr(owner, name):
-            wrapt.wrap_function_wrapper(owner, name, wrapper)
 
 
 def route_higher_order_operators(mode_class: Any) -> None:

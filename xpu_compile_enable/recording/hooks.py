@@ -61,6 +61,22 @@ def _serves_operators(kind: Any) -> bool:
     return kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
+def _with_constants_restored(function: Any, args: Any) -> list[Any] | None:
+    """A mode gets a traced graph's constants as Python's numbers, which most operators refuse.
+
+    `torch.jit.trace` computes with them when it checks its trace. None for any other call.
+    """
+    schema = _torch_private.schema_of(function)
+    if schema is None or any(map(torch.is_tensor, args)):
+        return None
+    restored = [*args]
+    for place, (value, formal) in enumerate(zip(args, schema.arguments)):
+        if isinstance(value, (int, float)) and str(formal.type) == "Tensor":
+            kind: Any = type(value)  # as a dtype, it has the number's full width
+            restored[place] = torch.tensor(value, dtype=kind)
+    return restored if any(map(torch.is_tensor, restored)) else None
+
+
 class _Mode(_torch_private.DispatchMode):
     supports_higher_order_operators = True
 
@@ -81,7 +97,12 @@ class _Mode(_torch_private.DispatchMode):
                 return function(*args, **kwargs)
             subclasses = types and [kind for kind in types if _serves_operators(kind)]
             if not subclasses:
-                return self._observer.call_operator(function, args, kwargs)
+                try:
+                    return self._observer.call_operator(function, args, kwargs)
+                except RuntimeError:
+                    if not (restored := _with_constants_restored(function, args)):
+                        raise
+                return self._observer.call_operator(function, restored, kwargs)
             if all(hasattr(kind, "__tensor_flatten__") for kind in subclasses):
                 # A wrapper such as DTensor comes back here with the plain tensors that it holds.
                 return NotImplemented
