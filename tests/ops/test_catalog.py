@@ -1,9 +1,11 @@
 """What holds for every row of the catalog, shown on the samples of its module."""
 
+import contextlib
 import warnings
 
 import pytest
 import torch
+from support.attention import Operators
 from support.boxes import relaid
 from support.catalog import (
     SAMPLES,
@@ -145,6 +147,19 @@ def test_a_patch_can_be_skipped_by_name(family, sample):
         warnings.simplefilter("ignore")
         sample.run("cpu")
     assert not found & {row.name for row in family.operators}
+
+
+@every_sample
+def test_a_dispatch_mode_brings_nothing_back_after_disable(gpu, family, sample):
+    """Under a mode, torch calls the Python kernel that a key was given last, even if it is gone."""
+    with gpu.serving(*due(family, sample, gpu.device, gpu.route)).running(), Operators():
+        sample.run(gpu.device)
+    xce.disable()
+    with determinism(warn_only=True), recording() as found, warnings.catch_warnings(), Operators():
+        warnings.simplefilter("ignore")
+        with contextlib.suppress(NotImplementedError):  # stock XPU lacks a few of these operators
+            sample.run(gpu.device)
+    assert not found
 
 
 @every_sample
