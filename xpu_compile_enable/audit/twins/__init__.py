@@ -1,4 +1,4 @@
-"""References for the operators that the CPU lacks, or whose CPU kernel takes other arguments.
+"""References for operators whose CPU kernel is missing, differs, or needs too much memory.
 
 A twin gets the call, on the CPU, and returns what the operator returns. It may leave scratch out.
 """
@@ -8,10 +8,11 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from ..calls import Call
-from . import attention, layers, pooling, recurrent
+from . import attention, convolution, layers, pooling, recurrent
 
 TWINS: dict[str, Callable[[Call], Any]] = {
     **attention.TWINS,
+    **convolution.TWINS,
     **layers.TWINS,
     **pooling.TWINS,
     **recurrent.TWINS,

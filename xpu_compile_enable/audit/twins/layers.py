@@ -68,7 +68,6 @@ TWINS: dict[str, Any] = {
     "miopen_batch_norm": _batch_norm,
     "cudnn_batch_norm_backward": _batch_norm_backward,
     "miopen_batch_norm_backward": _batch_norm_backward,
-    "convolution_overrideable": lambda call: call.run(aten.convolution),
     "_softmax": _softmax,
     "_log_softmax": _softmax,
     "log_sigmoid_backward": _log_sigmoid_backward,
