@@ -42,6 +42,22 @@ def test_a_long_product_that_keeps_one_running_sum(audit, gpu):
         )
 
 
+@pytest.mark.parametrize(("scale", "findings"), [(1, []), (1.02, ["wrong"])])
+def test_a_bias_gradient_of_equal_terms_in_one_running_sum(audit, gpu, scale, findings):
+    """As under an L1 loss. The roundings then add up, and do not cancel."""
+    grad, images = torch.full([1, 3, 256, 256], 0.1), torch.rand(1, 1, 256, 256)
+    total = one_by_one(grad.transpose(0, 1).flatten(1))
+    assert (total / 6553.6 - 1).abs().min() > 5e-4
+
+    tensors = [each.to(gpu) for each in (grad, images, torch.rand(3, 1, 1, 1))]
+    options = [3], [1, 1], [0, 0], [1, 1], False, [0, 0], 1, [False, False, True]
+    backward = aten.convolution_backward.default
+    with in_kernel(backward, lambda *_: (None, None, (total * scale).to(gpu)), gpu):
+        summary = audit(backward, *tensors, *options)
+    assert [finding.kind for finding in summary.findings] == findings
+    assert summary.judged == 1
+
+
 def test_tf32_is_allowed_only_where_it_is_on(audit, request, gpu):
     def product(left, right):
         cut = ((x.cpu().view(torch.int32) & -(2**13)).view(torch.float32) for x in (left, right))

@@ -79,6 +79,12 @@ def as_tensor(result: Any) -> Any:
     return result
 
 
+def _running_bias_gradient(grad: Tensor) -> Tensor:
+    """Added one by one, as oneDNN does. Equal terms, as from an L1 loss, then all round one way."""
+    terms = grad.transpose(0, 1).flatten(1).to(torch.promote_types(grad.dtype, torch.float32))
+    return torch.from_numpy(terms.numpy().cumsum(1)[:, -1])  # torch's would add in float64
+
+
 class CallReference:
     """The reference that `comparing` asks for, of one operator's call."""
 
@@ -111,9 +117,12 @@ class CallReference:
             yield from self._numbered(self._results_of(self._wide.map(shake)))
 
     def in_own_types(self) -> Values:
-        # Shaking explains all the rounding of torch's products, and the CPU is slow at narrow ones.
-        if rounding.family_of(self._call) is Family.OTHER or "torchvision" in self._call.name:
-            yield from self._numbered(self._results_of(self._call))
+        call = self._call
+        # Shaking explains the rounding of torch's products, and the CPU is slow at narrow ones.
+        if rounding.family_of(call) is Family.OTHER or "torchvision" in call.name:
+            yield from self._numbered(self._results_of(call))
+        elif call.name == "convolution_backward":
+            yield from self._numbered([None, None, _running_bias_gradient(call.get("grad_output"))])
 
     def _results_of(self, call: Call) -> list[Any]:
         if call.name == "native_dropout":  # the mask is the device's to draw
