@@ -11,8 +11,9 @@ import torch
 import torch.nn.functional as F
 from planted_faults import FAULTS, in_kernel, spoiled
 from support.user_environment import user_environment
+from torch.fx.experimental.proxy_tensor import make_fx
 
-from xpu_compile_enable.audit import parts
+from xpu_compile_enable.audit import parts, reproduce
 
 aten = torch.ops.aten
 ONLY_TORCH = """
@@ -109,3 +110,14 @@ def test_a_script_for_a_compiled_graph(script_of, status_of, request, device):
         script = script_of(shifted, torch.randn(4, 4).to(device))
         assert status_of(script) == 1
     assert "0 of the 4 recorded elements are wrong" in run_with_only_torch(script)
+
+
+@pytest.mark.slow
+def test_a_graph_that_names_its_gpu_runs_on_the_device_that_is_asked_for(audit, tmp_path, gpu):
+    values = torch.randn(4).to(gpu)
+    graph = make_fx(lambda values: [values + torch.ones(4, device=values.device)])(values)
+    assert gpu in graph.code
+    with planted_faults.on_device(FAULTS["a race in the last bit"], gpu):
+        (finding,) = audit(torch.expm1, values.abs() + 1).findings
+    reproduce.write_graph(tmp_path / "finding", finding, graph, [values], None, {})
+    assert "0 of 20 repeats differ" in run_with_only_torch(tmp_path / "finding" / "reproduce.py")

@@ -78,11 +78,19 @@ sys.exit(1 if wrong.any() else 0)
 _GRAPH = """\
 \"\"\"The graph that Inductor was given.\"\"\"
 
+import sys
 from math import inf, nan
 
 import torch
 import torch._inductor.inductor_prims
-from torch import device
+
+DEVICE = sys.argv[1] if sys.argv[1:] else {device!r}
+
+
+def device(type, index=None):
+    \"\"\"The graph names the GPU on which it ran, and the script may be given another device.\"\"\"
+    return torch.device("cpu" if type == "cpu" else DEVICE)
+
 
 {code}
 """
@@ -156,7 +164,8 @@ def write_graph(
     result = f"returned[{finding.result}]" if written is None else f"args[{written}]"
     imports = ["import functools, types", "from graph import forward"]
     _write(folder, finding, namespaces, function, arguments, {}, result, evidence, inputs, imports)
-    (folder / "graph.py").write_text(_GRAPH.format(code=graph.code.strip()), "utf-8")
+    source = _GRAPH.format(code=graph.code.strip(), device=torch.device(finding.device).type)
+    (folder / "graph.py").write_text(source, "utf-8")
 
 
 def _write(
@@ -171,7 +180,7 @@ def _write(
     inputs: _Inputs,
     imports: list[str] | None = None,
 ) -> None:
-    device = finding.device.partition(":")[0]
+    device = torch.device(finding.device).type
     imports = [*(imports or []), *_imports(namespaces, finding, device)]
     place = f"{finding.file}:{finding.line} {finding.module}".strip()
     description = f"{finding.operator} at {place}: {finding.detail} (torch {torch.__version__})"
