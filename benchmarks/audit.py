@@ -55,8 +55,7 @@ def set_up(device: str, precision: str) -> None:
     convolutions.allow_tf32 = precision == "TF32"
 
 
-def stepper(name: str, device: str, precision: str, *, small: bool, compiled: bool = False) -> Any:
-    task = models.build(name, small=small, device=device)
+def stepper(task: models.Task, device: str, precision: str, *, compiled: bool = False) -> Any:
     optimizer = task.optimizer(task.model.parameters())
     model = torch.compile(task.model) if compiled else task.model
 
@@ -86,7 +85,8 @@ def row_of(summary: Summary) -> dict[str, Any]:
 
 def sound(device: str, name: str, precision: str, compiled: bool = False) -> dict[str, Any]:
     set_up(device, precision)
-    step = stepper(name, device, precision, small=True, compiled=compiled)
+    task = models.build(name, small=True, device=device)
+    step = stepper(task, device, precision, compiled=compiled)
     return row_of(audited(lambda: [step(), step()]))
 
 
@@ -111,6 +111,17 @@ def large_layers(device: str, precision: str) -> dict[str, Any]:
 
     set_up(device, precision)
     return row_of(audited(step))
+
+
+def batch_norm_sums(device: str, layout: str) -> dict[str, Any]:
+    """Gradients that do not cancel. One of CUDA's kernels rounds their partial sums to bfloat16."""
+    set_up(device, "bfloat16")
+    norm, memory_format = torch.nn.BatchNorm2d(64).to(device), getattr(torch, layout)
+    maps, grad = (
+        (1 + torch.randn(8, 64, 32, 32)).to(device, torch.bfloat16, memory_format=memory_format)
+        for _ in range(2)
+    )
+    return row_of(audited(lambda: norm(maps.requires_grad_()).backward(grad)))
 
 
 def smallest_errors(device: str, precision: str) -> dict[str, Any]:
@@ -174,7 +185,7 @@ def without_determinism(device: str) -> dict[str, Any]:
 def warmed_up_mask_rcnn(device: str, small: bool) -> Callable[[], None]:
     """With torch's default precision, in which convolutions on CUDA use TF32."""
     measuring.set_mode("ours, no fill", device)
-    step = stepper("mask_rcnn", device, "float32", small=small)
+    step = stepper(models.build("mask_rcnn", small=small, device=device), device, "float32")
     step()  # compiles the plugin's kernels
     return step
 
@@ -220,6 +231,8 @@ def jobs(device: str) -> Iterator[tuple[Any, ...]]:
         yield f"planted/{name}/{where}", planted, device, name, where == "Inductor"
     for precision in PRECISIONS:
         yield f"smallest errors/{precision}", smallest_errors, device, precision
+    for layout in ("contiguous_format", "channels_last"):
+        yield f"batch norm/{layout}", batch_norm_sums, device, layout
     yield "without determinism", without_determinism, device
 
 
