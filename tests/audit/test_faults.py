@@ -50,6 +50,20 @@ def test_a_huge_channel_does_not_excuse_an_error_in_another(audit, gpu):
     assert finding.detail.startswith("element [1, 2, 3, 4]")
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_a_long_sum_of_narrow_terms_gains_no_allowance_from_a_wide_result(audit, gpu, dtype):
+    """Batch norm's gradients under autocast are such sums."""
+    values = torch.randn(8, 2**18).to(gpu, dtype)
+
+    def total():
+        return values.sum([1], dtype=torch.float32)
+
+    assert audit(total).findings == []
+    with spoiled(aten.sum.dim_IntList, gpu, lambda result: result[3].add_(2**9 / 4)):
+        (finding,) = audit(total).findings  # by a quarter of a typical sum
+    assert finding.detail.startswith("element [3] of result 0")
+
+
 def test_a_backward_fault_is_placed_at_the_forward_line_and_module(audit, place_of, gpu):
     class Net(torch.nn.Module):
         def __init__(self):

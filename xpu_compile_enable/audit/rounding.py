@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 import os
-from collections.abc import Iterable
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import torch
@@ -121,7 +121,7 @@ def multiplications(call: Call, results: list[Any]) -> int:
 
 
 def of_result(
-    call: Call, results: list[Any], result: Tensor, types: Iterable[torch.dtype], reduced: float
+    call: Call, results: list[Any], result: Tensor, types: Collection[torch.dtype], reduced: float
 ) -> Rounding:
     """`types` are those of the call's inexact inputs, as the device got them."""
     if not is_inexact(result):
@@ -136,7 +136,9 @@ def of_result(
     # Adding n terms one by one errs by about the root of n roundings. Sums are kept in float32.
     accumulator = min(unit, _FLOAT32)
     terms, lanes = _terms_and_lanes(call, results, result)
-    growth = max(1.0, math.sqrt(terms / lanes) * accumulator / unit)
+    # A shake moves narrow inputs by their own rounding, even if the result's type is wider.
+    shaken_by = max([unit, *map(unit_of, types)])
+    growth = max(1.0, math.sqrt(terms / lanes) * accumulator / shaken_by)
     rounding = Rounding(max(unit, math.sqrt(terms) / lanes * accumulator), growth)
     return rounding._replace(**_spreading(call, result, unit, accumulator))
 
