@@ -1,4 +1,4 @@
-"""How far is a sound call from a finding, how far a planted fault from none, and what does it cost?
+"""How far is a sound call from a finding of `audit`, and how far a planted fault from none?
 
 Everything runs as under `--seed`, apart from the case that is named for running without it. A share
 is an error over what `audit` allows for it, so a finding has a share above 1.
@@ -6,13 +6,13 @@ is an error over what `audit` allows for it, so a finding has a share above 1.
 
 from __future__ import annotations
 
+import argparse
 import functools
 import itertools
 import multiprocessing
 import os
 import re
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 os.environ.update(TORCHINDUCTOR_FX_GRAPH_CACHE="0", TORCHINDUCTOR_AUTOGRAD_CACHE="0")
@@ -36,7 +36,6 @@ COMPILED_MODELS = ("vit", "segnet")
 # `audit` stops refining an allowance once the error is under half of it. Here it goes on down to
 # one rounding, so that the worst sound call shows its true share.
 THOROUGH = 0.13
-TIMED_STEPS = 20
 
 
 def audited(function: Callable[[], object]) -> Summary:
@@ -182,36 +181,6 @@ def without_determinism(device: str) -> dict[str, Any]:
     return {**row_of(summary), "findings": [f"{x.kind} {x.operator}" for x in summary.findings]}
 
 
-def warmed_up_mask_rcnn(device: str, small: bool) -> Callable[[], None]:
-    """With torch's default precision, in which convolutions on CUDA use TF32."""
-    measuring.set_mode("ours, no fill", device)
-    step = stepper(models.build("mask_rcnn", small=small, device=device), device, "float32")
-    step()  # compiles the plugin's kernels
-    return step
-
-
-def cost(device: str, step: Callable[[], None]) -> Iterator[dict[str, Any]]:
-    """The row so far, after each audited step. Its seconds count from the start of the first."""
-    gpu = getattr(torch, device)
-
-    def timed() -> Iterator[dict[str, Any]]:
-        gpu.reset_peak_memory_stats()
-        seconds, start = [], time.perf_counter()
-        for _ in range(TIMED_STEPS):
-            step()
-            gpu.synchronize()
-            seconds.append(round(time.perf_counter() - start, 2))
-            yield {"seconds": seconds, "mib": round(gpu.max_memory_allocated() / 2**20)}
-
-    *_, plain = timed()
-    auditor = Auditor()
-    with hooks.recording(auditor):
-        for watched in timed():
-            summary = auditor.summary()
-            row = {"threads": torch.get_num_threads(), "plain": plain, "audit": watched}
-            yield {**row, **row_of(summary), "in_part": summary.judged_in_part}
-
-
 def run_job(job: tuple[Any, ...]) -> tuple[str, dict[str, Any]]:
     name, function, *arguments = job
     torch.set_num_threads(1)
@@ -236,28 +205,22 @@ def jobs(device: str) -> Iterator[tuple[Any, ...]]:
     yield "without determinism", without_determinism, device
 
 
+def run_all(args: argparse.Namespace, run: Callable[[Any], Any], cases: Iterable[Any]) -> None:
+    """Side by side. `run` returns a case's name and its row."""
+    results = {}
+    with multiprocessing.get_context("spawn").Pool(args.processes) as pool:
+        for name, row in pool.imap_unordered(run, cases):
+            results[name] = row
+            print(name, row, flush=True)
+            measuring.save(args, dict(sorted(results.items())))
+
+
 def main() -> None:
     parser = measuring.parser_for(__doc__)
-    parser.add_argument("--small", action="store_true", help="time a thin Mask R-CNN")
     parser.add_argument("--only", default="", help="a pattern for the names of the cases to run")
     parser.add_argument("--processes", type=int, help="by default, one for each core")
     args = parser.parse_args()
-    results = {}
-
-    def keep(name: str, row: dict[str, Any]) -> None:
-        results[name] = row
-        print(name, row, flush=True)
-        measuring.save(args, dict(sorted(results.items())))
-
-    chosen = [job for job in jobs(args.device) if re.search(args.only, job[0])]
-    with multiprocessing.get_context("spawn").Pool(args.processes) as pool:
-        rows = pool.imap_unordered(run_job, chosen)
-        step = re.search(args.only, "cost") and warmed_up_mask_rcnn(args.device, args.small)
-        for name, row in rows:
-            keep(name, row)
-    if step:  # alone, with every core
-        for row in cost(args.device, step):
-            keep("cost", row)
+    run_all(args, run_job, [job for job in jobs(args.device) if re.search(args.only, job[0])])
 
 
 if __name__ == "__main__":

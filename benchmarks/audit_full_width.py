@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import gc
 import itertools
-import multiprocessing
 import time
 import traceback
 from typing import Any
@@ -33,9 +32,9 @@ def shortened(name: str, device: str) -> models.Task:
     return task._replace(batch=tuple(batch))
 
 
-def run_case(device: str, case: tuple[str, str]) -> tuple[str, dict[str, Any]]:
+def run_case(device: str, threads: int, case: tuple[str, str]) -> tuple[str, dict[str, Any]]:
     name, precision = case
-    torch.set_num_threads(1)
+    torch.set_num_threads(threads)
     audit.set_up(device, precision)
     start = time.perf_counter()
     try:
@@ -51,15 +50,15 @@ def run_case(device: str, case: tuple[str, str]) -> tuple[str, dict[str, Any]]:
 def main() -> None:
     parser = measuring.parser_for(__doc__)
     parser.add_argument("--models", nargs="+", choices=models.NAMES, default=models.NAMES)
+    parser.add_argument(
+        "--precisions", nargs="+", choices=audit.PRECISIONS, default=audit.PRECISIONS
+    )
     parser.add_argument("--processes", type=int, help="by default, one for each core")
+    parser.add_argument("--threads", type=int, default=1, help="in each process")
     args = parser.parse_args()
     names = sorted(args.models, key=lambda name: name not in SLOWEST)
-    cases, results = itertools.product(names, audit.PRECISIONS), {}
-    with multiprocessing.get_context("spawn").Pool(args.processes) as pool:
-        for name, row in pool.imap_unordered(functools.partial(run_case, args.device), cases):
-            results[name] = row
-            print(name, row, flush=True)
-            measuring.save(args, dict(sorted(results.items())))
+    cases = itertools.product(names, args.precisions)
+    audit.run_all(args, functools.partial(run_case, args.device, args.threads), cases)
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ def operator_times() -> Rows:
         )  # fmt: skip
 
 
-def training(results: str = "training") -> Rows:
+def training() -> Rows:
     yield (
         "Model",
         "Stock step, ms",
@@ -89,7 +89,7 @@ def training(results: str = "training") -> Rows:
         "Two stock runs",
         "Two of ours",
     )
-    for name, row in _results(results).items():
+    for name, row in _results("training").items():
         stock, ours, unfilled = row["step_ms"].values()
         yield (
             name,
@@ -98,10 +98,6 @@ def training(results: str = "training") -> Rows:
             _beside(unfilled, stock, 0),
             *row["weights"].values(),
         )
-
-
-def training_with_attention() -> Rows:
-    return training("training_attention")
 
 
 def _attention(kind: str, figure: str) -> dict[str, dict[str, float]]:
@@ -223,9 +219,12 @@ def audit_sound() -> Rows:
         kinds = [f"`{finding.split()[0]}`" for finding in row["findings"]]
         return ", ".join([f"{row['share']:.2f}", *kinds])
 
-    yield "Model", *_PRECISIONS
-    for name, rows in _audited("sound").items():
-        yield name, *(cell(rows[precision]) for precision in _PRECISIONS)
+    yield "Model", *(f"{width}: {each}" for width in ("Thin", "Full") for each in _PRECISIONS)
+    full_width = _results("audit_full_width")
+    for name, thin in _audited("sound").items():
+        full = (full_width.get(f"{name}/{precision}") for precision in _PRECISIONS)
+        rows = *(thin[precision] for precision in _PRECISIONS), *full
+        yield name, *(cell(row) if row else "" for row in rows)
 
 
 def audit_planted() -> Rows:
@@ -247,7 +246,7 @@ def audit_smallest() -> Rows:
 
 
 def audit_cost() -> Rows:
-    steps, cost = (1, 2, 10, 20), _results("audit")["cost"]
+    steps, cost = (1, 2, 10, 20), _results("audit_cost")["cost"]
     yield "Mode", "Seconds for 1 step", *(f"{count} steps" for count in steps[1:]), "Peak MiB"
     for mode in ("plain", "audit"):
         seconds = (f"{cost[mode]['seconds'][count - 1]:.1f}" for count in steps)
@@ -261,7 +260,6 @@ TABLES = {
         operators,
         operator_times,
         training,
-        training_with_attention,
         attention_summary,
         attention_calls,
         attention_route_torch,
