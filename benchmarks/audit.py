@@ -28,8 +28,8 @@ from torchvision.ops import roi_align  # noqa: E402
 
 from xpu_compile_enable.audit import comparing  # noqa: E402
 from xpu_compile_enable.audit.auditor import Auditor  # noqa: E402
-from xpu_compile_enable.audit.findings import Summary  # noqa: E402
-from xpu_compile_enable.recording import hooks  # noqa: E402
+from xpu_compile_enable.audit.findings import Tally  # noqa: E402
+from xpu_compile_enable.recording import dispatch  # noqa: E402
 
 PRECISIONS = ("float32", "TF32", "bfloat16")
 COMPILED_MODELS = ("vit", "segnet")
@@ -38,9 +38,9 @@ COMPILED_MODELS = ("vit", "segnet")
 THOROUGH = 0.13
 
 
-def audited(function: Callable[[], object]) -> Summary:
+def audited(function: Callable[[], object]) -> Tally:
     auditor = Auditor()
-    with hooks.recording(auditor):
+    with dispatch.recording(auditor):
         function()
     return auditor.summary()
 
@@ -68,7 +68,7 @@ def stepper(task: models.Task, device: str, precision: str, *, compiled: bool = 
     return step
 
 
-def row_of(summary: Summary) -> dict[str, Any]:
+def row_of(summary: Tally) -> dict[str, Any]:
     return {
         "judged": summary.judged,
         "unchecked": sorted({f"{operator}: {reason}" for operator, reason in summary.unchecked}),

@@ -15,7 +15,7 @@ import models
 import torch
 
 from xpu_compile_enable.audit.auditor import Auditor
-from xpu_compile_enable.recording import hooks
+from xpu_compile_enable.recording import dispatch
 
 STEPS = 20
 
@@ -44,7 +44,7 @@ def main() -> None:
     *_, plain = timed(step, args.device)
 
     auditor = Auditor()
-    with hooks.recording(auditor):
+    with dispatch.recording(auditor):
         for watched in timed(step, args.device):
             summary = auditor.summary()
             row = {"threads": torch.get_num_threads(), "plain": plain, "audit": watched}

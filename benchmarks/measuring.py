@@ -43,7 +43,7 @@ def set_mode(mode: str, device: str) -> None:
 def parser_for(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--device", required=True, choices=["xpu", "cuda", "cpu"])
-    parser.add_argument("--json", type=Path, help="write the results here, for docs/generate.py")
+    parser.add_argument("--json", type=Path, help="write the results here, for tables.py")
     return parser
 
 

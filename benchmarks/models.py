@@ -56,7 +56,7 @@ def _thin_stages(count: int) -> list[nn.Module]:
     return [ops.Conv2dNormActivation(THIN if i else 3, THIN, stride=2) for i in range(count)]
 
 
-def _rcnn_target(height: int, width: int, count: int) -> dict[str, Tensor]:
+def rcnn_target(height: int, width: int, count: int) -> dict[str, Tensor]:
     boxes = _random_boxes(count) * torch.tensor([width, height, width, height])
     masks = torch.zeros(count, height, width, dtype=torch.uint8)
     for mask, (left, top, right, bottom) in zip(masks, boxes.int().tolist()):
@@ -72,7 +72,7 @@ def _rcnn_target(height: int, width: int, count: int) -> dict[str, Tensor]:
 
 def _rcnn_task(model: nn.Module, small: bool, without: str) -> Task:
     height, width, objects = (64, 96, 2) if small else (800, 1216, 8)
-    targets = [_rcnn_target(height, width, objects) for _ in range(2)]
+    targets = [rcnn_target(height, width, objects) for _ in range(2)]
     for target in targets:
         del target[without]
     images = list(torch.rand(2, 3, height, width))

@@ -1,4 +1,4 @@
-"""Draws docs/operators.png from results/operators.json. It needs matplotlib."""
+"""Draws operators.png from results/operators.json. It needs matplotlib."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def main() -> None:
     axes.set_xlabel("Our time over stock's, both passes (less is better)")
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
-    plt.savefig(HERE.parent / "docs" / "operators.png", dpi=110)
+    plt.savefig(HERE / "operators.png", dpi=110)
 
 
 if __name__ == "__main__":

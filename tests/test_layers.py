@@ -12,14 +12,17 @@ LAYERS = """
     __main__ startup
     cli
     testing
-    check audit
+    check compare audit
+    wording
     recording
+    results
     launch
+    hooks
     records
     simulator
     __init__
     _engine
-    compiled
+    compiled portable
     ops
     fixes
     primitives

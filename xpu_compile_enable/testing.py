@@ -1,9 +1,10 @@
-"""Test that code repeats, and test XPU code on a machine that has no Intel GPU."""
+"""Test that code repeats or is unchanged, and test XPU code on a machine that has no Intel GPU."""
 
+import os
 import threading
 import typing as _typing
 
-__all__ = ["assert_repeatable", "simulate_xpu"]
+__all__ = ["assert_repeatable", "assert_unchanged", "simulate_xpu"]
 
 _lock = threading.Lock()
 
@@ -61,3 +62,30 @@ def assert_repeatable(function: _typing.Callable[..., object], *args: object) ->
         comparison = compare(first, second)
         if comparison.difference:
             raise AssertionError(report.text(comparison, wording.TWO_CALLS))
+
+
+def assert_unchanged(
+    function: _typing.Callable[..., object],
+    *args: object,
+    baseline: "str | os.PathLike[str]",
+    renew: bool = False,
+) -> None:
+    """Call ``function(*args)``, and compare its results with a baseline, as ``compare`` does.
+
+    The results are the returned value, and what the function trains and saves. It is called several
+    times, each time seeded, and with its own deep copy of the arguments.
+    With ``renew``, the baseline is written instead. Nothing else writes it.
+
+    Raises:
+        AssertionError: The results differ by more than rounding, there is no verdict, or the
+            baseline is missing. The message says which.
+        TypeError: An argument cannot be copied.
+    """
+    __tracebackhide__ = True
+    from pathlib import Path
+
+    from .compare import functions
+
+    check = functions.renew if renew else functions.compare
+    if problem := check(functions.subject(function, args), Path(baseline)):
+        raise AssertionError(problem)

@@ -9,7 +9,7 @@ on:
   workflow_dispatch:
     inputs:
       arguments:
-        description: Arguments for nox. Empty runs every default session.
+        description: Arguments for nox. Empty runs every session but the sweep.
         default: -s sweep -- newest
 
 permissions:
@@ -21,7 +21,7 @@ concurrency:
 
 jobs:
   nox:
-    name: ${{ github.event_name == 'schedule' && 'The weekly tests, and the newest torch' || 'nox' }}
+    name: ${{ github.event_name == 'schedule' && 'The newest torch' || 'nox' }}
     runs-on: ubuntu-24.04
     timeout-minutes: 120
     # .ci/run installs ocloc as root. Debian 12 fixes its version, on which register spills depend.
@@ -41,7 +41,7 @@ jobs:
           persist-credentials: false
       - name: Let root use the checkout, which belongs to the runner's user
         run: git config --system --add safe.directory '*'
-      - name: Install micromamba, for detectron2
+      - name: Install micromamba, for detectron2 and Windows' Python
         uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
@@ -52,6 +52,3 @@ jobs:
         run: |
           read -ra arguments <<< "$ARGUMENTS"
           .ci/run "${arguments[@]}"
-      - name: Run the weekly tests
-        if: ${{ github.event_name == 'schedule' && !cancelled() }}
-        run: .ci/run -s weekly

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from xpu_compile_enable.audit.auditor import Auditor
-from xpu_compile_enable.recording import hooks
+from xpu_compile_enable.recording import dispatch
 
 sys.path.append(str(Path(__file__).parents[2] / "benchmarks"))  # for planted_faults
 
@@ -28,7 +28,7 @@ def audit():
 
     def audit(function, *args, reproduce_in=None):
         auditor = Auditor(reproduce_in)
-        with hooks.recording(auditor):
+        with dispatch.recording(auditor):
             function(*args)
         return auditor.summary()
 

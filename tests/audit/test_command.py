@@ -6,6 +6,7 @@ import sys
 import textwrap
 
 import pytest
+from support.docs import commands
 from support.user_environment import user_environment
 
 TRAINING = """
@@ -24,6 +25,8 @@ TRAINING = """
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     for step in range(1000):
         print("the program's own output")
+        if "nan" in sys.argv:
+            torch.nn.init.constant_(model.weight, torch.nan)
         model(torch.randn(2, 4, device=device)).sum().backward()
         optimizer.step()
         if "failing" in sys.argv:
@@ -52,9 +55,11 @@ def command(tmp_path, device):
 
 
 def test_a_sound_program_exits_with_0_after_two_steps(command, gpu):
-    result = command(f"--seed 0 train.py {gpu}", status=0)
+    ((_, *documented),) = commands("guides/audit.md")
+    result = command(" ".join([*documented, gpu]), status=0)
     assert result.stdout.startswith("NO FINDING")
     assert "in 2 optimizer steps. The program was stopped" in " ".join(result.stdout.split())
+    assert "such as its validation" in " ".join(result.stdout.split())
     assert "aten::randn: it draws random numbers" in result.stdout
     assert "step 2 of 2" in result.stderr
 
@@ -91,6 +96,13 @@ def test_a_program_that_fails_exits_with_2_and_keeps_its_findings(command, gpu):
     report = json.loads(command(f"--json train.py {gpu} faulty failing", status=2).stdout)
     assert "no more data" in report["error"]
     assert [finding["operator"] for finding in report["findings"]] == ["aten::cos"]
+
+
+@pytest.mark.slow
+def test_a_program_that_is_mostly_unjudged_is_not_passed(command, gpu):
+    result = command(f"train.py {gpu} nan", status=2)
+    assert "most of the program's work could not be judged" in result.stderr
+    assert "held NaN" in result.stderr and "NO FINDING" not in result.stdout
 
 
 @pytest.mark.slow

@@ -68,7 +68,7 @@ def test_sound_training_with_dropout_has_no_finding_and_the_same_bits(
     train()
     assert summary.findings == []
     assert summary.judged >= 2
-    assert all("random numbers" in reason for _, reason in summary.unchecked)
+    assert not summary.gaps()
     torch.testing.assert_close(*outcomes, rtol=0, atol=0)
 
 
@@ -88,14 +88,41 @@ def test_a_graph_that_the_gpu_replays_is_judged_and_keeps_its_bits(audit, device
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 
-def test_a_fault_behind_dropout_is_found(audit, device):
+def test_a_fault_behind_random_numbers_and_a_view_of_another_type_is_found(audit, device):
     @torch.compile
     def noisy(values):
-        return F.dropout(values).sinh()
+        sizes = (values.view(torch.int32) & 0x7FFFFFFF).view(torch.float32)
+        return F.dropout(sizes + torch.rand_like(sizes)).sinh()
 
     with planted_faults.in_inductor(FAULTS["a wrong layout"]):
-        (finding,) = audit(noisy, torch.randn(8, 8).to(device).requires_grad_()).findings
-    assert finding.node == "aten::sinh"
+        summary = audit(noisy, torch.randn(8, 8).to(device))
+    assert [finding.node for finding in summary.findings] == ["aten::sinh"] and not summary.gaps()
+
+
+@pytest.mark.parametrize(
+    "extreme",
+    [lambda x: F.gelu(x).amax(1), lambda x: torch.atan2(x[:, :5], x[:, 5:10].detach()).amin(1)],
+    ids=["sound", "loses gradients on some machines"],
+)
+def test_the_backward_of_an_extreme_is_wrong_only_if_it_differs_from_eager(audit, device, extreme):
+    values = torch.randn(40, 32).to(device).requires_grad_()
+    (right,) = torch.autograd.grad(extreme(values).sum(), values)
+    findings = audit(lambda: torch.compile(extreme)(values).sum().backward()).findings
+    assert bool(findings) != torch.allclose(values.grad, right, atol=1e-5)
+    assert not any("should be nan" in finding.detail for finding in findings)
+
+
+def test_a_backward_is_wrong_if_it_draws_its_mask_again(audit, device):
+    values = torch.full([300], 2.0, device=device, requires_grad=True)
+    outputs = []
+
+    def run():
+        outputs.append(torch.compile(lambda x: F.dropout(x * x, 0.4))(values))
+        outputs[0].sum().backward()
+
+    with torch._functorch.config.patch(activation_memory_budget=0.0):
+        findings = audit(run).findings
+    assert bool(findings) != torch.equal(outputs[0] != 0, values.grad != 0)
 
 
 def test_a_nan_that_eager_code_gives_too_is_traced_into_the_graph(audit, place_of, device):

@@ -94,6 +94,37 @@ def test_a_fault_of_one_layout_is_found_after_a_sound_call_of_the_same_shape(aud
     assert (finding.file, finding.line) == place_of(run)
 
 
+def test_a_kernel_that_ignores_the_storage_offset(audit, gpu):
+    def from_the_start(values):
+        return values.as_strided(values.shape, values.stride(), 0).cpu().cos().to(gpu)
+
+    halves = torch.randn(8, 8).to(gpu).chunk(2, 1)
+    with in_kernel(aten.cos.default, from_the_start, gpu):
+        assert audit(torch.cos, halves[0]).findings == []
+        summary = audit(lambda: [half.cos() for half in halves])
+    assert kinds_and_operators(summary) == [("wrong", "aten::cos")]
+
+
+def test_a_write_outside_a_view(audit, gpu):
+    def ignoring_gaps(column):
+        column.as_strided([13], [1]).copy_(torch.zeros(13, dtype=column.dtype))
+        return column
+
+    column = torch.ones(4, 4).to(gpu)[:, 0]
+    assert audit(column.zero_).findings == []
+    with in_kernel(aten.zero_.default, ignoring_gaps, gpu):
+        (finding,) = audit(column.zero_).findings
+    assert "outside that view" in finding.detail and finding.elements == 9
+
+
+def test_a_kernel_that_is_wrong_only_for_later_values(audit, gpu):
+    small, large = torch.ones(8).to(gpu), torch.full([8], 6.0).to(gpu)
+    with in_kernel(aten.tanh.default, lambda x: (x.cpu().tanh() * (x.cpu() < 5)).to(gpu), gpu):
+        assert audit(torch.tanh, small).findings == []
+        summary = audit(lambda: [values.tanh() for values in (small, large)])
+    assert kinds_and_operators(summary) == [("wrong", "aten::tanh")]
+
+
 def test_a_late_call_of_a_known_kind_is_judged_if_it_makes_nan(audit, gpu):
     small, large = torch.ones(8).to(gpu), torch.full([8], 100.0).to(gpu)
     with planted_faults.on_device(FAULTS["NaN for some inputs"], gpu):

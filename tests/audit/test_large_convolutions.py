@@ -8,7 +8,7 @@ from planted_faults import spoiled
 from torch import nn
 
 from xpu_compile_enable.audit import references
-from xpu_compile_enable.audit.calls import Call
+from xpu_compile_enable.audit.calls import BoundCall
 from xpu_compile_enable.audit.twins import convolution
 
 aten = torch.ops.aten
@@ -38,14 +38,14 @@ def convolutions(draw):
 )
 def test_slabs_give_what_the_whole_gives(drawn, most_copied, wanted):
     input, weight, bias, options = drawn
-    forward = Call.of(aten.convolution.default, (input, weight, bias, *options), {})
+    forward = BoundCall.of(aten.convolution.default, (input, weight, bias, *options), {})
     try:
         output = forward.run()
     except RuntimeError:  # the kernel or the padding is larger than the input
         assume(False)
     assume(output.numel())
     arguments = torch.randn_like(output), input, weight, [len(bias)], *options, wanted
-    backward = Call.of(aten.convolution_backward.default, arguments, {})
+    backward = BoundCall.of(aten.convolution_backward.default, arguments, {})
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(convolution, "MOST_COPIED", most_copied)

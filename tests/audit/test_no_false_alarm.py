@@ -1,5 +1,7 @@
 """Kernels that are sound, but round or choose otherwise than the CPU's, give no finding."""
 
+import inspect
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -121,6 +123,52 @@ def test_every_call_of_a_training_step_has_a_reference(audit, gpu, deterministic
     summary = audit(step)
     assert summary.findings == []
     assert {reason for _, reason in summary.unchecked} <= {"it draws random numbers"}
+
+
+OPTIMIZERS = [
+    pytest.param(kind, form, id=f"{name} {form}")
+    for name, kind in vars(torch.optim).items()
+    if isinstance(kind, type) and name not in ("Optimizer", "SparseAdam")
+    for form in ("plain", "foreach", "fused")
+    if form == "plain" or form in inspect.signature(kind).parameters
+]
+
+
+@pytest.mark.parametrize(("kind", "form"), OPTIMIZERS)
+def test_every_optimizer_in_each_of_its_forms(audit, gpu, kind, form):
+    layer, values = nn.Linear(8, 8, bias=False).to(gpu), torch.randn(4, 8).to(gpu)
+    accepted = inspect.signature(kind).parameters
+    options = {name: name == form for name in ("foreach", "fused") if name in accepted}
+
+    def loss():
+        layer.zero_grad()
+        (value := layer(values).square().mean()).backward()
+        return value
+
+    def train():
+        optimizer = kind(layer.parameters(), lr=0.01, **options)
+        for _ in range(2):
+            optimizer.step(loss)
+
+    try:
+        train()
+    except (RuntimeError, NotImplementedError):
+        pytest.skip("torch lacks this form on this device")
+    summary = audit(train)
+    assert summary.findings == [] and summary.judged
+
+
+def test_a_kernel_may_round_a_number_that_it_is_given(audit, gpu):
+    """As CUDA's fused Adam rounds beta2 before it takes 1 - beta2."""
+
+    def blend(start, end, weight):
+        weight = torch.tensor(weight)
+        return (start.cpu() * (1 - weight) + end.cpu() * weight).to(gpu)
+
+    start, end = torch.ones(9).to(gpu), torch.zeros(9).to(gpu)
+    with in_kernel(aten.lerp.Scalar, blend, gpu):
+        assert abs(start.lerp(end, 0.999)[0].item() / 0.001 - 1) > 1e-5
+        assert_all_sound(audit(torch.lerp, start, end, 0.999))
 
 
 @pytest.mark.parametrize("options", [{}, {"bias": False}, {"proj_size": 2}])

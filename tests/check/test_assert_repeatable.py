@@ -120,6 +120,18 @@ def test_the_arguments_are_compared_afterwards():
     assert "operator arguments afterwards" in report_of(update, torch.nn.Linear(2, 2))
 
 
+def test_weights_that_both_calls_share_are_explained():
+    class Trainer:
+        model = torch.nn.Linear(3, 1)
+
+        def step(self, values):
+            self.model(values).sum().backward()
+            torch.optim.SGD(self.model.parameters(), lr=0.1).step()
+
+    report = report_of(Trainer().step, torch.ones(3))
+    assert "The first call changed a tensor that both calls share" in report
+
+
 def test_a_thread_is_followed():
     clock = itertools.count()
 
@@ -130,6 +142,7 @@ def test_a_thread_is_followed():
     assert "process main, thread 1" in report_of(in_a_thread)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_models_first_calls_are_no_difference():
     layers = torch.nn.Linear(2, 2), torch.nn.GELU(), torch.nn.Linear(2, 2), torch.nn.Tanh()

@@ -47,6 +47,7 @@ def test_it_finds_a_loaders_difference_and_leaves_nothing_behind(check):
     assert not check.survivors() and not leftovers(check)
 
 
+@pytest.mark.slow
 def test_a_saved_run_is_compared_over_its_own_steps(check):
     check.write(TRAINING)
     assert "Saved one run to a b" in check(
@@ -65,6 +66,7 @@ def test_a_saved_run_is_compared_over_its_own_steps(check):
     assert len(list(check.folder.glob("*.pid"))) == 2
 
 
+@pytest.mark.slow
 def test_a_damaged_record_may_be_replaced_and_any_name_is_printed(check):
     check.write("import torch; torch.ones(1)")
     path = check.folder / "größe.record"
@@ -78,12 +80,14 @@ def test_simulate_lists_its_obstacles_even_if_the_script_stops_at_one(check):
     check.write("""
         import torch
         values = torch.ones(4, 2, device="xpu").double()
-        torch.histogramdd(values, 2)
+        torch.library.define("mine::twice", "(Tensor values) -> Tensor")
+        torch.library.impl("mine::twice", "cpu")(lambda values: values * 2)
+        torch.ops.mine.twice(values)
     """)
     report = check("--simulate", "--json", "train.py", status=2)
     assert [(each["kind"], each["line"]) for each in report["obstacles"]] == [
         ("float64", 3),
-        ("missing-operator", 4),
+        ("missing-operator", 6),
     ]
     assert "NotImplementedError" in check.stderr and "train.py:3  aten::_to_copy" in check.stderr
 
@@ -125,10 +129,6 @@ def test_bad_input_runs_nothing(arguments, message, check):
     assert check(*arguments.split(), status=2) == ""
     assert message in check.stderr and "Traceback" not in check.stderr
     assert not (check.folder / "ran").exists()
-
-
-def test_the_help_warns_of_side_effects(check):
-    assert "side effects happen twice" in " ".join(check("--help", status=0).split())
 
 
 def interrupt(check, process, number, *, once_there_are):

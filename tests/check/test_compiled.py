@@ -102,5 +102,5 @@ def test_weights_counts_the_steps_of_a_compiled_optimizer_and_of_a_replay(how, g
     command = ("train.py", gpu if gpu == "cuda" else "cpu", how)
     check("--weights", "--seed=0", "--save=saved", *command, "1", status=0)
     against = ("--weights", "--seed=0", "--against=saved", *command)
-    assert check("--json", *against, "1", status=0)["steps"] == 5
-    assert check.difference(*against, "2")["step"] == 3
+    report = check("--json", *against, "2", status=1)
+    assert (report["steps"], report["difference"]["step"]) == (4, 3)

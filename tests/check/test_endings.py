@@ -2,13 +2,9 @@
 
 import io
 import pickle
-import time
 
 import pytest
 import torch
-
-from xpu_compile_enable.check import notes
-from xpu_compile_enable.check.compare import compare
 
 
 def pruned(run):
@@ -45,25 +41,6 @@ def test_what_safetensors_saves_is_compared(difference_of, tmp_path):
     assert safetensors.load_file(tmp_path / "saved")["weight"].tolist() == [1, 0, 1, 1]
 
 
-def test_a_checkpoints_date_and_folder_get_a_note(record_of):
-    def save(run):
-        torch.save({"weight": pruned(0), "at": time.time(), "in": f"runs/{run}"}, io.BytesIO())
-
-    comparison = compare(record_of(save, 0), record_of(save, 1))
-    assert comparison.difference is None
-    assert "other text or times" in notes.of_run(comparison.second, comparison)[-1]
-
-
-def test_other_keys_in_a_checkpoint_get_a_note(record_of):
-    def save(*names):
-        torch.save({"weight": pruned(0), "classes": dict(zip(names, range(2)))}, io.BytesIO())
-
-    first = record_of(save, "cat", "dog")
-    for names, differs in [(("cat", "dog"), False), (("dog", "cat"), True)]:
-        second = record_of(save, *names)
-        assert ("other text" in str(notes.of_run(second, compare(first, second)))) == differs
-
-
 @pytest.mark.parametrize(
     "changed", [pruned, lambda run: torch.arange(4.0).view(2, 2).transpose(0, run)]
 )
@@ -88,8 +65,7 @@ def test_lists_and_arrays_still_compile_and_their_methods_pickle(difference_of):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [(), ("--weights",)])
-def test_a_write_in_atexit_shows_even_if_the_model_was_local(options, check):
+def test_a_write_in_atexit_shows_even_if_the_model_was_local(check):
     check.write("""
         import atexit, os, torch
 
@@ -101,5 +77,5 @@ def test_a_write_in_atexit_shows_even_if_the_model_was_local(options, check):
 
         main()
     """)
-    text = check("--seed=0", *options, "train.py", status=1)
+    text = check("--seed=0", "--weights", "train.py", status=1)
     assert "differ at the exit" in text

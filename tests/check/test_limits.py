@@ -107,3 +107,27 @@ def test_only_the_batch_of_a_large_tensor_is_read(take, difference_of, monkeypat
     assert change_and_take(row=3).cause == "data"
     assert change_and_take(row=4) is None
     assert max(sizes) == 4 * 8
+
+
+WRITE = {
+    "index_put": lambda bank, rows, values: bank.index_put_((rows,), values),
+    "index_copy": lambda bank, rows, values: bank.index_copy_(0, rows, values),
+    "index_add": lambda bank, rows, values: bank.index_add_(0, rows, values),
+    "scatter": lambda bank, rows, values: bank.scatter_(0, rows[:, None].expand(-1, 8), values),
+}
+
+
+@pytest.mark.parametrize("write", WRITE.values(), ids=WRITE)
+def test_only_the_rows_written_to_a_large_tensor_are_read(write, difference_of, monkeypatch):
+    checksum, sizes = fingerprint._checksum, []
+    monkeypatch.setattr(fingerprint, "_checksum", lambda t: sizes.append(t.numel()) or checksum(t))
+    values, rows = torch.ones(4, 8), torch.arange(4) * 3
+
+    def run(number):
+        values.numpy()[3, 7] = number
+        write(bank if write is WRITE["index_add"] else torch.empty(10_000, 8), rows, values)
+
+    bank = torch.zeros(10_000, 8)
+    assert difference_of(run).cause == "data"
+    assert difference_of(lambda _: (bank.numpy().fill(0), run(0))) is None
+    assert max(sizes) == 4 * 8

@@ -53,26 +53,15 @@ def test_a_probe_a_thread_and_a_child_are_all_followed(check):
 
 
 @pytest.mark.slow
-def test_a_probe_that_imports_torch_first_does_not_take_the_recording(check):
-    probe = """
-        import subprocess, sys
-        subprocess.run([sys.executable, "-c", "import torch; torch.ones(1) + 1"])
-    """
-    check.write(probe, TRAIN, "train('main')")
-    check("--save=clean", "train.py", status=0)
-    assert_found_in(check, "main", "main")
-
-
-@pytest.mark.slow
-def test_each_stage_of_a_script_is_compared(check):
+def test_each_stage_of_a_script_is_compared_and_a_probe_takes_none_of_them(check):
     stages = """
-        if sys.argv[1:]:
-            train(sys.argv[1])
-        else:
-            for stage in ("first", "second"):
-                subprocess.run([sys.executable, "train.py", stage], check=True)
+        import subprocess, sys
+
+        if not sys.argv[1:]:
+            subprocess.run([sys.executable, "-c", "import torch; torch.ones(1) + 1"])
+            sys.exit(subprocess.run([sys.executable, "train.py", "second"]).returncode)
     """
-    check.write(TRAIN, stages)
+    check.write(stages, TRAIN, "train(sys.argv[1])")
     check("--save=clean", "train.py", status=0)
     assert_found_in(check, "process 2", "second")
 
@@ -90,15 +79,15 @@ def test_spawned_ranks_are_named_by_their_rank(check):
     """
     check.write(TRAIN, spawning)
     check("--save=clean", "train.py", status=0)
-    assert_found_in(check, "rank 1", "rank 1")
+    assert {*Record(check.folder / "clean").processes} == {"rank 0", "rank 1"}
 
 
 @pytest.mark.slow
 def test_a_child_that_never_ends_is_stopped_at_the_limit(check):
     endless = "multiprocessing.get_context('fork').Process(target=train, args=['', 10**9]).start()"
     check.write(TRAIN, endless)
-    report = check("--json", "train.py", status=0)
-    assert (report["steps"], report["stopped"]) == (10, True)
+    assert check("--json", "--save=clean", "train.py", status=0)["stopped"]
+    assert Record(check.folder / "clean").steps == 10
     assert not check.survivors()
 
 
@@ -117,34 +106,31 @@ def test_a_trainer_that_lags_when_the_run_is_stopped_gets_a_note(check):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "pool",
-    [
-        "multiprocessing.get_context('fork').Pool(2)",
-        pytest.param(
-            "futures.ProcessPoolExecutor(2, multiprocessing.get_context('fork'))",
-            marks=pytest.mark.weekly,
-        ),
-        "futures.ThreadPoolExecutor(2)",
-    ],
-)
-def test_tasks_that_land_on_other_workers_are_no_difference(pool, check):
-    tasks = f"""
+def test_tasks_that_land_on_other_workers_are_no_difference(check):
+    tasks = """
+        import functools
         from concurrent import futures
 
-        def task(number):
-            time.sleep(0.5 if number == int(os.environ["LATE"]) else 0.01)
-            return (torch.ones(2) * number * (3 if os.environ.get("PLANT") else 2)).tolist()
+        def task(pool, number):
+            time.sleep(0.3 if number == int(os.environ["LATE"]) else 0.01)
+            return (torch.ones(2) * number * (3 if os.environ.get("PLANT") == pool else 2)).tolist()
 
-        with {pool} as pool:
-            print(list(pool.map(task, range(6))))
+        forking = multiprocessing.get_context("fork")
+        for name, make in [
+            ("processes", lambda: forking.Pool(2)),
+            ("executor", lambda: futures.ProcessPoolExecutor(2, forking)),
+            ("threads", lambda: futures.ThreadPoolExecutor(2)),
+        ]:
+            with make() as pool:
+                print(list(pool.map(functools.partial(task, name), range(6))))
         train()
     """
     check.write(TRAIN, tasks)
     check("--save=clean", "train.py", status=0, LATE="0")
     check("--against=clean", "train.py", status=0, LATE="1")
-    difference = check.difference("--against=clean", "train.py", LATE="1", PLANT="task")
-    assert difference["line"] == check.line_of("* number")
+    for pool in ("processes", "threads"):
+        difference = check.difference("--against=clean", "train.py", LATE="1", PLANT=pool)
+        assert difference["line"] == check.line_of("* number")
 
 
 @pytest.mark.slow
@@ -208,6 +194,7 @@ def test_work_that_went_unseen_is_no_pass(unseen, message, check):
     assert not (check.folder / "clean").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trains_on", [False, True])
 def test_failures_that_the_program_hides_are_named(trains_on, check):
     failing = """

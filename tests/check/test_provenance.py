@@ -57,13 +57,12 @@ def test_another_device_is_a_difference_on_purpose(gpu, record_of):
     runs = (record_of(lambda where: torch.ones(2).to(where).exp(), d) for d in ("cpu", gpu))
     comparison = compare(*runs)
     headline = report.text(comparison, wording.AGAINST_SAVED).splitlines()[0]
-    assert f"on purpose: one computed on cpu, and the other on {gpu}. Use `audit`" in headline
+    assert f"on purpose: one computed on cpu, and the other on {gpu}. Use `compare`" in headline
     found = json_report.of_comparison(comparison, wording.AGAINST_SAVED)
     assert found["changed"]["device"] == ["cpu", gpu] and found["difference"]["source"] is None
 
 
 @pytest.mark.slow
-@pytest.mark.weekly
 def test_compiling_is_a_difference_on_purpose(check):
     check.write("""
         import sys, torch

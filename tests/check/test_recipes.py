@@ -1,4 +1,4 @@
-"""Each command in docs/recipes.md, as it stands there."""
+"""Each command in docs/guides/trainers.md, as it stands there."""
 
 import importlib.util
 import json
@@ -11,12 +11,12 @@ import textwrap
 import numpy as np
 import pytest
 from PIL import Image
-from support.docs import code_blocks
+from support.docs import code_blocks, commands
 from support.user_environment import user_environment
 
 pytestmark = pytest.mark.slow
 
-# The scripts set no seed. So `run` and `check` reach the same weights only if both seeded them.
+# The scripts set no seed. So two runs reach the same weights only if both were seeded.
 START = """
     import os, zlib
     import torch
@@ -54,14 +54,15 @@ LIGHTNING = """
     class Module(lightning.LightningModule):
         def training_step(self, batch):
             assert batch.is_xpu
-            return self.model(batch).square().mean()
+            assert (output := self.model(batch)).dtype == torch.bfloat16
+            return output.square().mean()
 
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), lr=0.1)
 
     module = Module()
     module.model = model
-    lightning.Trainer(strategy=strategy, max_epochs=1).fit(module, loader)
+    lightning.Trainer(strategy=strategy, plugins=[bfloat16], max_epochs=1).fit(module, loader)
     leave_result(model)
 """
 DETR = """
@@ -100,14 +101,12 @@ DETR = """
 """
 
 
-def follow(heading, folder, *, options=(), arguments=(), **variables):
-    """Run the recipe's commands. Gives the report of `check`."""
+def follow(page, heading, folder, *, options=(), arguments=(), **variables):
+    """Run the commands under that heading. Gives the report of `check`."""
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
-    for line in code_blocks("recipes.md", heading, "sh").splitlines():
-        program, command, *rest = shlex.split(line)
-        as_json = ["--json"] if command == "check" else []
+    for command, *rest in commands(page, heading):
         result = subprocess.run(
-            [program, command, *options, *as_json, *rest, *arguments],
+            ["xpu-compile-enable", command, *options, "--json", *rest, *arguments],
             cwd=folder,
             env=user_environment(PATH=path, **variables),
             capture_output=True,
@@ -117,34 +116,40 @@ def follow(heading, folder, *, options=(), arguments=(), **variables):
     return json.loads(result.stdout)
 
 
-def assert_repeats(heading, folder, *, processes=1, **more):
-    report = follow(heading, folder, **more)
+def assert_repeats(report, folder, *, processes=1):
     assert (report["repeatable"], report["steps"]) == (True, 2)
     results = [path.read_text() for path in folder.glob("result-*")]
-    assert len(results) == 3 * processes and len(set(results)) == 1
+    assert len(results) == 2 * processes and len(set(results)) == 1
 
 
 def test_torchrun(check):
     check.write(START, MODEL, DISTRIBUTED, LOOP, "torch.distributed.destroy_process_group()")
-    assert_repeats("torchrun", check.folder, processes=2)
+    assert_repeats(
+        follow("guides/trainers.md", "torchrun", check.folder), check.folder, processes=2
+    )
 
 
 def test_accelerate(check):
     pytest.importorskip("accelerate")
     check.write(START, MODEL, ACCELERATED, LOOP)
-    assert_repeats("accelerate", check.folder)
+    assert_repeats(follow("guides/trainers.md", "accelerate", check.folder), check.folder)
 
 
 def test_lightning(check):
     pytest.importorskip("lightning")
-    check.write(START, MODEL, code_blocks("recipes.md", "Lightning"), LIGHTNING)
-    assert_repeats("Lightning", check.folder, options=["--simulate"])
+    check.write(START, MODEL, code_blocks("guides/trainers.md", "Lightning"), LIGHTNING)
+    report = follow("guides/trainers.md", "Lightning", check.folder, options=["--simulate"])
+    assert_repeats(report, check.folder)
 
 
 def test_trainer(check):
     pytest.importorskip("transformers")
     check.write(START, DETR)
-    assert_repeats("Trainer", check.folder, options=["--simulate"], NO_ALBUMENTATIONS_UPDATE="1")
+    offline = {"NO_ALBUMENTATIONS_UPDATE": "1"}
+    report = follow(
+        "guides/trainers.md", "Trainer", check.folder, options=["--simulate"], **offline
+    )
+    assert_repeats(report, check.folder)
 
 
 def test_ultralytics(tmp_path):
@@ -161,16 +166,20 @@ def test_ultralytics(tmp_path):
     small = shlex.split("epochs=1 imgsz=64 batch=2 nbs=2 amp=False plots=False pretrained=False")
     offline = {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(tmp_path / "settings")}
     report = follow(
-        "Ultralytics", tmp_path, arguments=[*small, f"project={tmp_path}/runs"], **offline
+        "guides/trainers.md",
+        "Ultralytics",
+        tmp_path,
+        arguments=[*small, f"project={tmp_path}/runs"],
+        **offline,
     )
     assert (report["repeatable"], report["steps"]) == (True, 2)
-    assert len([*tmp_path.glob("runs/**/last.pt")]) == 3
+    assert len([*tmp_path.glob("runs/**/last.pt")]) == 2
 
 
 def test_a_shell_script(check):
     check.write(START, MODEL, LOOP)
     (check.folder / "train.sh").write_text("#!/bin/sh\nexport PYTHONPATH=$PWD\npython train.py\n")
-    assert_repeats("A shell script", check.folder)
+    assert_repeats(follow("guides/trainers.md", "A shell script", check.folder), check.folder)
 
 
 def test_a_notebook(check):
@@ -181,7 +190,7 @@ def test_a_notebook(check):
         (check.folder / "train.ipynb").write_text(json.dumps(notebook))
 
     write(START, MODEL, LOOP)
-    assert_repeats("A notebook", check.folder)
+    assert_repeats(follow("guides/trainers.md", "A notebook", check.folder), check.folder)
 
     write(START, "%env UNUSED=1\ntorch.ones(1) * os.getpid()")
     difference = check.difference("train.ipynb")

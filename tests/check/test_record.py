@@ -1,4 +1,4 @@
-"""The file of `--save`. The samples, from releases 0.2.0 and 0.3.0, must stay readable."""
+"""The file of `--save`. The samples, from releases 0.2.0, 0.3.0 and 0.3.2, must stay readable."""
 
 import gzip
 import json
@@ -16,6 +16,7 @@ from xpu_compile_enable.records.record import BadRecord, Record
 
 SAMPLE = Path(__file__).parent / "version-1.record"
 SAMPLE_2 = SAMPLE.with_name("version-2.record")
+SAMPLE_3 = SAMPLE.with_name("version-3.record")
 EVENTS = "main.jsonl.gz"
 
 
@@ -33,7 +34,7 @@ def test_todays_run_agrees_with_the_sample(record_of, xpu):
     assert (difference.cause, difference.first.numbers) == ("data", "3")
 
 
-# What the second sample recorded. Its values are exact on every machine too.
+# What the later samples recorded. Their values are exact on every machine too.
 TRAINS_AND_SAVES = """
     import random, sys, torch
 
@@ -47,13 +48,20 @@ TRAINS_AND_SAVES = """
 
 
 def test_todays_run_agrees_with_the_sample_of_version_2(check):
-    assert Record(SAMPLE_2).version == 2
+    assert not Record(SAMPLE_2).scope.has_results
     assert [clue.subject for clue in Record(SAMPLE_2).clues("generator")] == ["random"] * 2
     check.write(TRAINS_AND_SAVES)
     against = ("--json", "--seed=0", f"--against={SAMPLE_2}")
     assert check(*against, "train.py", status=0)["steps"] == 2
     assert check(*against, "--weights", "train.py", status=0)["weights_agree"]
     assert check.difference(*against, "train.py", "more")["line"] == check.line_of("weight.grad")
+
+
+def test_todays_run_agrees_with_the_sample_of_version_3(check):
+    assert [result.kind for result in Record(SAMPLE_3).results()] == ["torch.save", "models"]
+    check.write(TRAINS_AND_SAVES)
+    report = check("--json", "--seed=0", f"--against={SAMPLE_3}", "train.py", status=0)
+    assert report["steps"] == 2 and report["results_agree"]
 
 
 @pytest.fixture
@@ -92,7 +100,7 @@ def test_the_plugins_settings_are_named(record_of):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"header": lambda h: h.update(version=3)}, "format version 3, and this release reads"),
+        ({"header": lambda h: h.update(version=4)}, "format version 4, and this release reads"),
         ({"header": lambda h: h.update(format="other")}, "not a record"),
         ({"header": lambda h: h.update(processes={})}, "damaged"),
         ({"header": lambda h: h["processes"]["main"].update(steps="0")}, "damaged"),

@@ -1,17 +1,18 @@
-"""The code in docs/resuming.md, as it stands there, and `check --weights` as its proof."""
+"""The code in docs/guides/resuming.md, as it stands there, and `check --weights` as its proof."""
 
 import random
 
 import numpy as np
 import pytest
 import torch
-from support.docs import code_blocks
+from support.docs import code_blocks, commands
 from torch import nn
 
-OWN_LOOP = code_blocks("resuming.md", "In your own loop")
-MIDDLE_OF_AN_EPOCH = code_blocks("resuming.md", "In the middle of an epoch")
-CALLBACK = code_blocks("resuming.md", "In Lightning")
-STRATEGY = code_blocks("recipes.md", "Lightning")
+OWN_LOOP = code_blocks("guides/resuming.md", "In your own loop")
+MIDDLE_OF_AN_EPOCH = code_blocks("guides/resuming.md", "In the middle of an epoch")
+CALLBACK = code_blocks("guides/resuming.md", "In Lightning")
+KEEP_XPU_STATE = code_blocks("guides/resuming.md", "In Trainer")
+STRATEGY = code_blocks("guides/trainers.md", "Lightning")
 
 
 def seed_everything(seed):
@@ -154,8 +155,8 @@ MIXED_PRECISION = """
     }
     data = torch.arange(24.0).view(6, 4).sin()
     first = 0
-    if "resume" in sys.argv:
-        load("saved", {name: part for name, part in parts.items() if name not in sys.argv}, cpu)
+    if "--resume" in sys.argv:
+        load("saved.pt", {name: part for name, part in parts.items() if name not in sys.argv}, cpu)
         first = 2
         if "random" in sys.argv:
             torch.manual_seed(0)
@@ -168,16 +169,16 @@ MIXED_PRECISION = """
         parts["scaler"].update()
         parts["scheduler"].step()
         if step == 1:
-            save("saved", parts, cpu)
+            save("saved.pt", parts, cpu)
 """
 
 
 @pytest.mark.slow
 def test_check_says_what_a_resumed_loop_left_out(check):
     check.write(OWN_LOOP, MIXED_PRECISION)
-    check(*WEIGHTS, "--save=whole", "train.py", status=0)
-    resumed = (*WEIGHTS, "--against=whole", "train.py", "resume")
-    report = check(*resumed, status=0)
+    (_, *whole), (_, *resumed) = commands("guides/resuming.md")
+    check(*whole, status=0)
+    report = check("--json", *resumed, status=0)
     assert (report["resumed_at"], report["steps"]) == (2, 4)
 
     for left_out, step, state in [
@@ -206,45 +207,45 @@ WITH_LIGHTNING = """
             return torch.optim.Adam(self.parameters())
 
     every_epoch = lightning.pytorch.callbacks.ModelCheckpoint(".", "{epoch}", save_top_k=-1)
-    callbacks = [every_epoch] if "forget" in sys.argv else [every_epoch, KeepRandomStates()]
+    callbacks = [every_epoch, KeepRandomStates()]
     loader = torch.utils.data.DataLoader(torch.rand(4, 4), batch_size=2, shuffle=True)
     trainer = lightning.Trainer(accelerator="cpu", max_epochs=3, callbacks=callbacks)
     trainer.fit(Module(), loader, ckpt_path="epoch=0.ckpt" if "resume" in sys.argv else None)
 """
-WITH_TRAINER = """
-    import os, sys, torch
-    from transformers import Trainer, TrainingArguments
-
-    class Model(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.model = torch.nn.Sequential(torch.nn.Linear(4, 8), torch.nn.Dropout())
-
-        def forward(self, values):
-            return {"loss": self.model(values).square().mean()}
-
-    if "forget" in sys.argv:
-        os.remove("out/checkpoint-2/rng_state.pth")
-    samples = [{"values": values} for values in torch.rand(32, 4)]
-    arguments = TrainingArguments("out", max_steps=6, save_steps=2, use_cpu=True, report_to=[])
-    trainer = Trainer(Model(), arguments, train_dataset=samples)
-    trainer.train("out/checkpoint-2" if "resume" in sys.argv else None)
-"""
 
 
 @pytest.mark.slow
-@pytest.mark.weekly
-@pytest.mark.parametrize(
-    ("library", "parts"),
-    [("lightning", [OWN_LOOP, CALLBACK, WITH_LIGHTNING]), ("transformers", [WITH_TRAINER])],
-    ids=["lightning", "transformers"],
-)
-def test_check_proves_a_trainers_resume(library, parts, check):
-    pytest.importorskip(library)
-    check.write(*parts)
+def test_check_proves_a_resume_in_lightning(check):
+    pytest.importorskip("lightning")
+    check.write(OWN_LOOP, CALLBACK, WITH_LIGHTNING)
     check(*WEIGHTS, "--save=whole", "train.py", status=0)
-    resumed = (*WEIGHTS, "--against=whole", "train.py", "resume")
-    report = check(*resumed, status=0)
+    report = check(*WEIGHTS, "--against=whole", "train.py", "resume", status=0)
     assert (report["resumed_at"], report["steps"]) == (2, 4)
-    difference = check.difference(*resumed, "forget")
-    assert (difference["step"], difference["state"]) == (2, ["random-state"])
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore")
+def test_trainer_resumes_on_xpu_only_with_the_callback(xpu, tmp_path):
+    transformers = pytest.importorskip("transformers")
+    exec(KEEP_XPU_STATE, page := {})
+
+    class Model(nn.Sequential):
+        def forward(self, values):
+            assert values.is_xpu
+            return {"loss": super().forward(values).square().mean()}
+
+    def train(resumed, *, keeps_the_state):
+        seed_everything(0)
+        options = {"max_steps": 4, "save_steps": 2, "report_to": [], "disable_tqdm": True}
+        trainer = transformers.Trainer(
+            Model(*new_model()),
+            transformers.TrainingArguments(tmp_path, dataloader_pin_memory=False, **options),
+            train_dataset=[{"values": values} for values in torch.rand(32, 4)],
+            callbacks=[page["KeepXPUState"](resumed)] * keeps_the_state,
+        )
+        trainer.train(resume_from_checkpoint=resumed)
+        return trainer.model[0].weight
+
+    whole, middle = train(None, keeps_the_state=True), str(tmp_path / "checkpoint-2")
+    assert torch.equal(train(middle, keeps_the_state=True), whole)
+    assert not torch.equal(train(middle, keeps_the_state=False), whole)

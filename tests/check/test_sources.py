@@ -108,9 +108,9 @@ def test_a_logged_time_does_not_hide_the_cause_and_no_suspect_is_blamed(planted,
     assert difference["source"] is None
 
 
-def test_a_logged_time_alone_says_that_the_weights_agree(sound, shared_check):
+def test_a_logged_time_alone_says_first_that_the_results_agree(sound, shared_check):
     report = shared_check("--json", *AGAINST, status=1, PLANT="logged")
-    assert report["weights_agree"] and "but the weights agree" in shared_check.stderr
+    assert report["results_agree"] and "\nThe results agree after 3 " in shared_check.stderr
 
 
 def test_added_validation_passes_unless_it_draws(planted, shared_check):
@@ -160,7 +160,7 @@ def test_an_unseeded_generator_is_named_and_under_seed_gets_a_note(check):
         "albumentations",
     )
     assert "A.Compose(..., seed=0)" in difference["advice"]
-    notes = check("--seed=0", "--json", "train.py", status=0, **offline)["notes"]
+    notes = check("--seed=0", "--json", "--save=seeded", "train.py", status=0, **offline)["notes"]
     assert any("Only --seed seeded" in note and f"train.py:{line}" in note for note in notes)
 
 
@@ -196,3 +196,57 @@ def test_a_cache_that_the_first_run_wrote(check):
     source = check.difference("--seed=0", "train.py")["source"]
     assert (source["kind"], source["line"]) == ("file", check.line_of("torch.load"))
     assert source["path"] == str(check.folder / "split.pt")
+
+
+def test_another_number_of_workers_is_named(check):
+    check.write("""
+        import sys, torch
+
+        collate = lambda _: torch.rand(2)
+        workers, model = int(sys.argv[1]), torch.nn.Linear(2, 1)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for batch in torch.utils.data.DataLoader(range(4), collate_fn=collate, num_workers=workers):
+            model(batch).backward()
+            optimizer.step()
+    """)
+    check("--seed=0", "--save=first", "train.py", "0", status=0)
+    advice = check.difference("--seed=0", "--against=first", "train.py", "2")["advice"]
+    assert "from 0 to 2. Each worker has its own random stream" in advice
+
+
+EVIDENCE = """
+    import os, random
+    import numpy as np, torch
+    import library
+
+    x = np.random.default_rng(os.getpid() + 1).random()  # innocent
+    rng = np.random.default_rng(os.getpid())  # own
+    if os.environ["PLANT"] == "values":
+        x = rng.normal(size=3)
+    elif os.environ["PLANT"] == "library":
+        x = library.generator.random()
+    else:
+        x = os.getpid()
+    torch.tensor(x * rng.random() if os.environ["PLANT"] == "line" else x).neg()
+"""
+
+
+def test_a_generator_is_named_only_if_its_draws_lead_to_the_difference(check):
+    (installed := check.folder / "site-packages").mkdir()
+    (installed / "library.py").write_text("import random; generator = random.Random()")
+    check.write(EVIDENCE)
+    variables = {"PYTHONPATH": str(installed)}
+    check("--seed=0", "--save=first", "train.py", status=0, PLANT="", **variables)
+    for plant, line in [
+        ("values", "# own"),
+        ("line", "# own"),
+        ("library", "import lib"),
+        ("", ""),
+    ]:
+        found = check.difference(
+            "--seed=0", "--against=first", "train.py", PLANT=plant, **variables
+        )
+        assert (found["source"] and found["source"]["line"]) == (
+            check.line_of(line) if line else None
+        )
+        assert ("Pass library a seed" in found["advice"]) == (plant == "library")

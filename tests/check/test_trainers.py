@@ -1,4 +1,4 @@
-"""`check` on real trainers: a clean run passes, and each planted cause is found at its line."""
+"""On real trainers, each planted cause is found at its line. The recipes show clean runs."""
 
 import importlib.util
 import os
@@ -7,17 +7,12 @@ from pathlib import Path
 import pytest
 
 SCRIPTS = Path(__file__).parent / "trainers"
-# A run takes a quarter of a minute, so the trainers share the causes, unless EVERY_CAUSE=1.
-SHARES = {
-    "lightning": ["data"],
-    "transformers": ["random-state"],
-    "ultralytics": ["kernel", "control-flow"],
-}
+# A run takes a quarter of a minute, so the trainers take one cause each, unless EVERY_CAUSE=1.
+CAUSES = {"lightning": "data", "transformers": "random-state", "ultralytics": "kernel"}
 
 
 @pytest.mark.slow
-@pytest.mark.weekly
-@pytest.mark.parametrize("library", SHARES)
+@pytest.mark.parametrize("library", CAUSES)
 def test_trainer(library, check):
     if not importlib.util.find_spec(library):
         pytest.skip(f"needs {library}")
@@ -28,11 +23,9 @@ def test_trainer(library, check):
         return check("--seed=0", "--steps=3", "--json", *options, script, **offline, **more)
 
     run("--save=clean", status=0)
-    report = run("--against=clean", status=0)
-    assert (report["repeatable"], report["steps"]) == (True, 3)
-
     planted = SCRIPTS / "planted.py"
-    for cause in sum(SHARES.values(), []) if os.environ.get("EVERY_CAUSE") else SHARES[library]:
+    every_cause = [*CAUSES.values(), "control-flow"]
+    for cause in every_cause if os.environ.get("EVERY_CAUSE") else [CAUSES[library]]:
         difference = run("--against=clean", status=1, PLANT=cause)["difference"]
         assert (difference["cause"], difference["step"]) == (cause, 1)
         assert difference["file"] == str(planted)

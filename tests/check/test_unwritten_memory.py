@@ -98,7 +98,7 @@ def test_unwritten_values_that_go_to_numpy_get_a_note(length, is_noted, device, 
 
     comparison = compare(*(record_of(run, fill=fill) for fill in (0, 1)))
     found = [note for note in notes.of_run(comparison.second, comparison) if "NumPy" in note]
-    allocation = f"{__file__}:{half_written.__code__.co_firstlineno + 1} "
+    allocation = f"test_unwritten_memory.py:{half_written.__code__.co_firstlineno + 1} "
     assert comparison.difference is None
     assert [allocation in note for note in found] == [True] * is_noted
 

@@ -6,19 +6,20 @@ import sys
 import textwrap
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from support.user_environment import user_environment
 
 START = """
-import atexit, multiprocessing, os, threading, warnings
+import atexit, io, multiprocessing, os, tempfile, threading, time, warnings
 import numpy as np, torch
 from torch.masked import masked_tensor
 
 warnings.simplefilter("ignore")
 torch.manual_seed(0)
 weight = torch.nn.Parameter(torch.ones(64).share_memory_())
-atexit.register(lambda: print(weight.detach().numpy().tobytes().hex()))
+delivered = []  # what the pieces save, or hold in other models
+atexit.register(lambda: print(weight.detach().numpy().tobytes().hex(), delivered))
 
 def value(is_planted):
     return int.from_bytes(os.urandom(3), "big") / 2**24 if is_planted else 0.5
@@ -27,7 +28,7 @@ def descend(scale):
     (gradient,) = torch.autograd.grad((weight * scale).sin().sum(), weight)
     weight.data -= gradient / 8
 """
-# Each changes the weight. If it is `planted`, it does so differently in each run.
+# Each changes the weight, or delivers something else: if `planted`, differently in each run.
 PIECES = {
     "thread": """
         thread = threading.Thread(target=descend, args=[value(planted)])
@@ -54,6 +55,35 @@ PIECES = {
     """,
     "numpy": "weight.detach().numpy()[0] += value(planted)",
     "atexit": "atexit.register(weight.detach().numpy()[1:2].fill, value(planted))",
+    "labels": """
+        delivered.append(f"class {value(planted)}")
+        torch.save({"labels": delivered}, io.BytesIO())
+    """,
+    "numpy's file": """
+        delivered.append(value(planted))
+        np.savez(io.BytesIO(), scores=np.array(delivered[-1:]))
+    """,
+    "attribute": """
+        model = torch.nn.ReLU()
+        delivered.append(model.__dict__.setdefault("threshold", value(planted)))
+        torch.save(model, io.BytesIO())
+    """,
+    "averaged copy": """
+        average = torch.nn.BatchNorm1d(1)
+        average.running_mean.numpy()[0] = value(planted)
+        delivered.append(average.running_mean.numpy()[0])
+    """,
+    "cached split": """
+        if not os.path.exists("split.txt"):
+            open("split.txt", "w").write(str(value(planted)))
+        descend(float(open("split.txt").read()))
+    """,
+    "bookkeeping": """
+        began, folder = time.time(), tempfile.mkdtemp(dir=".")
+        log = {"date": time.ctime(), "elapsed": time.time() - began, "in": folder}
+        torch.save(log, f"{folder}/log.pt")
+        descend(value(planted))
+    """,
     "many optimizers": """
         parts = [torch.ones(1, requires_grad=True) for _ in range(12)]
         optimizers = [torch.optim.SGD([part], lr=1) for part in parts]
@@ -68,14 +98,17 @@ PIECES = {
 
 def plain_run(folder):
     options = {"cwd": folder, "env": user_environment(), "capture_output": True, "check": True}
-    return subprocess.run([sys.executable, "train.py"], **options).stdout
+    output = subprocess.run([sys.executable, "train.py"], **options).stdout
+    (folder / "split.txt").unlink(missing_ok=True)
+    return output
 
 
 @pytest.mark.slow
-@settings(max_examples=int(os.environ.get("EXAMPLES", 4)), derandomize=True, deadline=None)
+@settings(max_examples=int(os.environ.get("EXAMPLES", 2)), derandomize=True, deadline=None)
+@example(names=[*PIECES], cause=None)
 @given(
     names=st.lists(st.sampled_from([*PIECES]), min_size=2, max_size=4, unique=True),
-    cause=st.none() | st.integers(0, 1),
+    cause=st.integers(0, 1) | st.none(),
 )
 def test_the_verdict_is_that_of_two_plain_runs(names, cause, shared_check):
     pieces = (
@@ -86,3 +119,4 @@ def test_the_verdict_is_that_of_two_plain_runs(names, cause, shared_check):
     differs = plain_run(shared_check.folder) != plain_run(shared_check.folder)
     assert differs == (cause is not None)
     shared_check("train.py", status=int(differs))
+    (shared_check.folder / "split.txt").unlink(missing_ok=True)

@@ -3,6 +3,7 @@ import re
 
 import pytest
 import torch
+from support.docs import commands
 
 import xpu_compile_enable as xce
 from xpu_compile_enable._engine import ledger
@@ -13,13 +14,13 @@ from xpu_compile_enable.runtime.errors import building
 
 
 def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command):
-    result = command("verify", "--json")
+    result = command(*commands("getting-started.md")[0], "--json")
     assert result.returncode == 0, result.stderr
     report = json.loads(result.stdout)
     rows = {row["name"]: row for row in report["checks"]}
     assert report["ok"] and report["device"] == "the simulated XPU"
     assert "PASSED on the simulated XPU" in result.stderr
-    assert all(name in result.stderr for name in rows)
+    assert len(result.stderr.splitlines()) <= 24 and "Box operators" in result.stderr
     assert ("starts without the plugin" in result.stderr) == (torch.__version__ < "2.5")
 
     not_ok = {name for name, row in rows.items() if row["plugin"]["verdict"] != "ok"}
@@ -42,8 +43,9 @@ def test_it_passes_on_the_simulated_xpu_where_stock_torch_does_not(xpu, command)
 
 def test_every_patch_that_a_user_can_feel_has_a_row():
     only_for_the_torchvision_route = {"is_compile_supported", "hash_storage", "roi_align_gate"}
-    need_inductor = {"compiled_scans", "compiled_tuning", "compiled_flex_attention"}
-    names = {patch.name for patch in xce.status()} - only_for_the_torchvision_route - need_inductor
+    need_triton = {"compiled_scans", "compiled_tuning", "compiled_flex_attention"}
+    need_triton |= {"compiled_threads", "outer_product"}
+    names = {patch.name for patch in xce.status()} - only_for_the_torchvision_route - need_triton
     assert {check.patch for check in checks.CHECKS} == names
 
 
@@ -64,7 +66,7 @@ def test_each_kind_of_fault_fails_the_command(monkeypatch, capsys, compute, verd
     monkeypatch.setattr(checks, "CHECKS", [check])
     assert main(["verify", "--device", "cpu"]) == (verdict != "ok")
     output = capsys.readouterr().out
-    assert f"toy {verdict} {verdict}" in " ".join(output.split())
+    assert (f"toy {verdict} {verdict}" in " ".join(output.split())) == (verdict != "ok")
     assert f"{'PASSED' if verdict == 'ok' else 'FAILED'} on the CPU" in output
 
 
@@ -100,7 +102,7 @@ def test_a_skipped_row_says_why(monkeypatch, capsys):
     left_out = checks.Check("left out", "nll_loss", pytest.fail)
     monkeypatch.setattr(checks, "CHECKS", [absent, left_out])
     monkeypatch.setenv("XPU_COMPILE_ENABLE_SKIP", "nll_loss")
-    assert main(["verify", "--device", "CPU"]) == 0
+    assert main(["verify", "--verbose", "--device", "CPU"]) == 0
     output = capsys.readouterr().out
     assert "No module named 'no_such_package'" in output and "skipped by name" in output
 
@@ -134,7 +136,7 @@ def pool3d_with(xpu, monkeypatch, capsys):
         monkeypatch.setitem(
             vars(maxima.BACKWARD), "triton", lambda *args: kernel(maxima.plain.backward(*args))
         )
-        return main(["verify"]), " ".join(capsys.readouterr().out.split())
+        return main(["verify", "--verbose"]), " ".join(capsys.readouterr().out.split())
 
     return run
 

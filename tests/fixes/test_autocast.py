@@ -109,7 +109,8 @@ def test_a_rule_survives_scripting_and_compiling(xpu):
     require_kernel("roi_pool" if has_rule("roi_align") else "roi_align", xpu)
     x = seeded(1, 4, 12, 12).bfloat16()
     xce.enable()
-    for variant in torch.jit.script(layer), torch.compile(layer, backend="aot_eager"):
+    scripted = [torch.jit.script(layer)] if hasattr(torch.jit, "script") else []
+    for variant in *scripted, torch.compile(layer, backend="aot_eager"):
         with torch.autocast("xpu", torch.bfloat16):
             output = variant(x.to(xpu), BOXES.to(xpu))
         assert torch.equal(output.cpu(), layer(x.float(), BOXES).bfloat16())

@@ -106,6 +106,7 @@ def test_without_triton_our_operator_serves(xpu, deterministic, python_path, mon
     assert python_path == []
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="torch has no TorchScript")
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
 def test_roi_align_stays_scriptable_and_an_fx_leaf(xpu, deterministic, python_path):
     xce.enable(route="torchvision", devices="xpu,cpu")

@@ -1,6 +1,21 @@
 import pytest
 import torch
+import wrapt
 from support.comparing import Ours
+
+
+@wrapt.when_imported("triton.runtime.interpreter")
+def _let_comparisons_give_booleans(interpreter):
+    """It gives them their operands' type, and in Triton 3.9 then refuses a scalar one as a mask."""
+    stock = interpreter.InterpreterBuilder.binary_op
+
+    def binary_op(*arguments):
+        result = stock(*arguments)
+        if result.data.dtype == bool:
+            result.dtype = interpreter.tl.int1
+        return result
+
+    interpreter.InterpreterBuilder.binary_op = binary_op
 
 
 def _ours(request, device, route):

@@ -127,12 +127,15 @@ def test_an_image_does_not_depend_on_its_batch(ours):
 
 
 def test_transposed_inputs_are_not_copied_and_give_their_layout(ours):
-    packed = leaf(noise(2, 19, 3, 2, 16, dtype=torch.float32).to(ours.device))
+    """On XPU, a call that learns keeps copies, and the layout is that of stock's choice there."""
+    is_xpu = ours.device == "xpu"
+    packed = noise(2, 19, 3, 2, 16, dtype=torch.float32).to(ours.device).requires_grad_(not is_xpu)
     with ours.running(), Operators() as seen:
         output = attend(*packed.permute(2, 0, 3, 1, 4))
     (arguments,) = [args for name, args, _ in seen.calls if name == FUSED]
     assert {t.untyped_storage().data_ptr() for t in arguments[:3]} == {packed.data_ptr()}
-    assert output.transpose(1, 2).is_contiguous()
+    is_math_on_stock = is_xpu and not "2.7" <= torch.__version__ < "2.15"
+    assert (output if is_math_on_stock else output.transpose(1, 2)).is_contiguous()
 
 
 def dropping(query, key, value, **options):

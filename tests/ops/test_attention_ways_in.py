@@ -15,6 +15,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils import flop_counter
 
 import xpu_compile_enable as xce
+from xpu_compile_enable.primitives import attention as primitives
 from xpu_compile_enable.runtime import choices
 
 ONEDNN = "_scaled_dot_product_fused_attention_overrideable"
@@ -99,15 +100,71 @@ TRANSFORMS = {
     "forward mode": _dual,
     "jacrev": lambda f, *tensors: torch.func.jacrev(f)(*tensors),
     "batched gradients": _batched_gradients,
+    "vmap": lambda f, *tensors: torch.vmap(f)(*(torch.stack([t, -t]) for t in tensors)),
+    "per-sample gradients": lambda f, *tensors: torch.vmap(
+        torch.func.grad(lambda *t: f(*t).sin().sum())
+    )(*tensors),
 }
 
 
 @attention
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
 @pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
 def test_transforms_have_their_derivatives(plain, transform):
     tensors = [t.detach().contiguous() for t in placed(plain, torch.float64, queries=3, width=2)]
-    with plain.running():
+    xce.enable(devices=plain.device)
+    with determinism():
         torch.testing.assert_close(transform(attend, *tensors), transform(by_hand, *tensors))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_transforms_are_right_and_repeat_on_xpu(xpu, transform, deterministic):
+    tensors = [tensor.detach().contiguous().to(xpu) for tensor in inputs(queries=3, width=2)]
+    xce.enable()
+    first = transform(attend, *tensors)
+    torch.testing.assert_close(first, transform(by_hand, *tensors))
+    torch.testing.assert_close(first, transform(attend, *tensors), rtol=0, atol=0)
+
+
+def _changed_mask(query, key, value):
+    mask = torch.ones(19, 23, dtype=torch.bool).tril().to(query.device)
+    output = attend(query, key, value, mask)
+    mask[:, 1] = False
+    return output
+
+
+def _changed_bias_and_key(query, key, value):
+    bias, key = noise(23, dtype=torch.float32).to(query.device), key * 1
+    output = attend(query, key, value, bias.expand(19, 23))
+    bias.zero_(), key.zero_()
+    return output
+
+
+def _mask_from_validation(query, key, value):
+    mask = torch.ones(19, 23, dtype=torch.bool).tril().to(query.device)
+    with torch.inference_mode():
+        mask = mask.clone()
+    return attend(query, key, value, mask)
+
+
+USES_THAT_MATH_ALLOWS = {
+    "a view": lambda *tensors: attend(*tensors).view(4, 19, 16),
+    "in place": lambda *tensors: attend(*tensors).add_(1),
+    "in place, joined": lambda *tensors: attend(*tensors).transpose(1, 2).contiguous().mul_(2),
+    "a changed mask": _changed_mask,
+    "a changed bias and key": _changed_bias_and_key,
+    "a mask from validation": _mask_from_validation,
+}
+
+
+@attention
+@pytest.mark.parametrize("use", USES_THAT_MATH_ALLOWS.values(), ids=USES_THAT_MATH_ALLOWS)
+def test_what_runs_on_xpus_math_runs_on_ours(xpu, gpu, use):
+    with Operators() as seen:
+        results = gpu.both_passes(use, *inputs())
+    assert FUSED in seen.names
+    assert_right(results, by_math(use, *inputs()))
 
 
 @attention
@@ -177,7 +234,8 @@ def test_a_graph_that_names_onednns_operator_gets_ours(xpu, gpu, value_width):
 class Attends(nn.Module):
     def forward(self, query, key, value):
         output = attend(query, key, value, is_causal=True).transpose(1, 2)
-        return output.view(*output.shape[:2], -1)  # only a fused kernel's layout allows it
+        join = output.reshape if query.is_xpu else output.view  # a fused kernel's layout allows it
+        return join(*output.shape[:2], -1)
 
 
 def _exported(module, arguments, **options):
@@ -245,10 +303,9 @@ def test_our_operators_pass_torchs_own_checks(plain):
 def test_the_device_and_the_call_choose_the_route_torch_with_no_warning(
     xpu, monkeypatch, caplog, sub_groups, has_units, dtype, width, reason
 ):
-    properties = types.SimpleNamespace(
-        sub_group_sizes=sub_groups, has_subgroup_matrix_multiply_accumulate=has_units
-    )
+    properties = types.SimpleNamespace(sub_group_sizes=sub_groups)
     monkeypatch.setattr(torch.xpu, "get_device_properties", lambda device: properties)
+    monkeypatch.setattr(primitives, "_driver_finds_matrix_units", lambda device: has_units)
     monkeypatch.setattr(choices, "taken", set())
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     xce.enable()
@@ -256,3 +313,20 @@ def test_the_device_and_the_call_choose_the_route_torch_with_no_warning(
         attend(*(tensor.to(xpu) for tensor in inputs(width=width, dtype=dtype)))
     assert choices.taken == {("torch", reason)}
     assert not caplog.records
+
+
+@pytest.mark.parametrize("has_units", [False, True])
+def test_tritons_driver_says_whether_there_are_matrix_units(xpu, monkeypatch, has_units):
+    """torch's own property says no wherever ocloc is missing."""
+    pytest.importorskip("triton")
+    name = "has_subgroup_matrix_multiply_accumulate"
+    properties = types.SimpleNamespace(sub_group_sizes=[16, 32], **{name: False})
+    target = types.SimpleNamespace(arch={name: has_units})
+    intel = types.SimpleNamespace(get_current_target=lambda: target)
+    monkeypatch.setattr(torch.xpu, "get_device_properties", lambda device: properties)
+    monkeypatch.setattr("triton.runtime.driver", types.SimpleNamespace(active=intel))
+    uncached = getattr(primitives._driver_finds_matrix_units, "__wrapped__", None)
+    if not uncached:
+        pytest.skip("--intel answers in the driver's place")
+    monkeypatch.setattr(primitives, "_driver_finds_matrix_units", uncached)
+    assert primitives._triton_uses_matrix_units(torch.device("xpu:0")) == has_units

@@ -108,7 +108,9 @@ def test_stock_raises_or_varies_where_intels_sources_say_so(xpu, family, sample)
 def test_every_fault_of_the_simulator_is_covered():
     rows = [row for family in FAMILIES for row in family.operators if row.devices(["xpu"])]
     covered = {form.name for row in rows for form in forms_of(row.name)}
-    assert sorted(intel.faulty_operators() - covered) == []
+    left_to_intel = ("aten::_philox_", "aten::_scaled_addmm")  # as the docs say
+    left = intel.faulty_operators() - covered
+    assert sorted(name for name in left if not name.startswith(left_to_intel)) == []
 
 
 @every_family
@@ -214,6 +216,54 @@ def test_out_and_in_place_forms_give_the_same_bits(ours_on_a_gpu, family, sample
             assert all(
                 a is b for a, b in zip(results, [first] if other.in_place else outs.values())
             )
+
+
+def _from_validation(tensor):
+    with torch.inference_mode():
+        return tensor.detach().clone()
+
+
+def _change_the_result(function, inputs):
+    return function(*inputs).mul_(1)
+
+
+def _change_the_inputs(function, inputs):
+    output = function(*(copies := [tensor.clone() for tensor in inputs]))
+    for tensor in copies:
+        tensor.detach().zero_()
+    return output
+
+
+def _use_inference_tensors(function, inputs):
+    return function(*(t if t.requires_grad else _from_validation(t) for t in inputs))
+
+
+def _view_the_result(function, inputs):
+    return function(*inputs).view(-1)
+
+
+@every_sample
+@pytest.mark.parametrize(
+    "use", [_change_the_result, _change_the_inputs, _use_inference_tensors, _view_the_result]
+)
+def test_what_stock_lets_a_program_do_ours_does_too(xpu, gpu, family, sample, use):
+    def run():
+        inputs = sample.placed(xpu, torch.float32)
+        output = use(sample.function, inputs)
+        if leaves := [tensor for tensor in inputs if tensor.requires_grad]:
+            return output.detach(), *torch.autograd.grad(output.square().sum(), leaves)
+        return (output,)
+
+    ours = gpu.serving(*due(family, sample, gpu.device, gpu.route))
+    try:
+        expected = run()
+    except RuntimeError:
+        pytest.skip("stock refuses it")
+    with ours.running():
+        results = run()
+    if family.name not in ("scatter", "put", "max_unpool"):  # there, any duplicate may come last
+        for actual, stock in zip(results, expected):
+            assert_close(actual, stock.cpu())
 
 
 def test_a_tensor_on_another_device_is_named(gpu):

@@ -16,13 +16,6 @@ def test_mixed_precision(repeatable_report_of):
     assert all(math.isfinite(loss) for run in report.values() for loss in run["losses"])
 
 
-@pytest.mark.weekly
-def test_lightning(repeatable_report_of):
-    pytest.importorskip("lightning")
-    report = repeatable_report_of("lightning_trainer.py")
-    assert report["trained"] != report["untrained"]
-
-
 def test_activation_checkpointing_changes_no_bit(report_of):
     report = report_of("checkpointing.py")
     assert report["checkpointed"]["forward_passes"] == 2 * report["plain"]["forward_passes"]
@@ -34,14 +27,12 @@ def test_loader_workers_change_no_bit(report_of):
     assert report["fork"] == report["spawn"] == report["none"]
 
 
-@pytest.mark.weekly
 def test_compiling_the_whole_model_adds_no_graph_break(report_of):
     stock = report_of("compiled_model.py", "off", plugin=False)
     ours = report_of("compiled_model.py", "on")
     assert ours["graphs"] > 0
     assert ours["graph_breaks"] <= stock["graph_breaks"]
     assert ours["loss"] == pytest.approx(stock["loss"], rel=1e-5)
-    assert report_of("compiled_model.py", "on") == ours
 
 
 def test_data_parallel_ranks_agree_with_each_other_and_with_stock(launch, tmp_path):

@@ -48,6 +48,7 @@ class Patch(NamedTuple):
     upstream: str
     remove_when: str
     since: Minor = OLDEST_SUPPORTED
+    faulty_since: Minor = OLDEST_SUPPORTED  # the first torch that may have the fault
     # The first torch whose every build has the fix. Nightlies of the release that brought a fix
     # may lack it, so this is one release later, and the probe decides in between.
     before: Minor | None = None
@@ -65,6 +66,8 @@ class Patch(NamedTuple):
             raise Unsupported(error) from None
         if minor < self.since:
             raise Unsupported(f"needs torch {dotted(self.since)} or later, not {torch_version}")
+        if minor < self.faulty_since:
+            raise NotNeeded(f"the fault came with torch {dotted(self.faulty_since)}")
         if self.before and minor >= self.before:
             raise NotNeeded(f"torch {torch_version} has the fix")
 

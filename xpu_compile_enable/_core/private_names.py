@@ -19,6 +19,7 @@ from .patch import Unsupported
 CATALOG = "the catalog's patches"
 _COMPILED, _SCANS, _TUNING = "compiled_operators", "compiled_scans", "compiled_tuning"
 _FLEX = "compiled_flex_attention"
+_BMM = "torch._native.ops.bmm_outer_product.triton_impl"
 _TUNER = "torch._inductor.runtime.triton_heuristics:CachingAutotuner"
 FOR_GUARDS = (
     "torch._C:_ExcludeDispatchKeyGuard",
@@ -75,6 +76,7 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     "torch._inductor.subgraph_lowering:PointwiseSubgraphLowering.call_function": (_FLEX,),
     "torch._inductor.ir:InputBuffer": (_FLEX,),
     "torch._inductor:config": (_TUNING,),
+    "torch._inductor.config:_config": ("compiled_threads",),
     "torch._inductor.compile_fx:compile_fx": (_TUNING,),
     "torch._inductor.compile_fx:compile_fx.config_patches": (_TUNING,),
     f"{_TUNER}.autotune_to_one_config": (_TUNING,),
@@ -82,6 +84,8 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     f"{_TUNER}.device_props": (_TUNING,),
     f"{_TUNER}.inductor_meta": (_TUNING,),
     f"{_TUNER}.launchers": (_TUNING,),
+    f"{_BMM}:_is_outer_product": ("outer_product",),
+    f"{_BMM}:_bmm_outer_product_impl": ("outer_product",),
 }
 
 # If torch drops one of these names, the plugin takes a slower way and loses no patch.

@@ -14,6 +14,7 @@ from ..fixes import (
     event_storage,
     hash_storage,
     is_compile_supported,
+    outer_product,
     roi_align_gate,
     sparse_embedding,
 )
@@ -83,5 +84,6 @@ PATCHES = (
     *compiled.PATCHES,
     autocast.PATCH,
     sparse_embedding.PATCH,
+    outer_product.PATCH,
     event_storage.PATCH,
 )

@@ -6,17 +6,18 @@ import contextlib
 import importlib
 import operator
 from collections.abc import Iterator
-from types import ModuleType
 from typing import Any, Callable
 
 import torch
-import wrapt
 
 from .findings import CannotJudge
 
 
 def _find(module: str, path: str) -> Any:
-    """Called at each use, so a torch that lacks a name loses only the calls that need it."""
+    """Look up a private name of torch.
+
+    Called at each use, so a torch that lacks a name loses only the calls that need it.
+    """
     try:
         return operator.attrgetter(path)(importlib.import_module(module))
     except (ImportError, AttributeError):
@@ -39,7 +40,10 @@ def without_modes() -> Any:
 
 @contextlib.contextmanager
 def autograd_again() -> Iterator[None]:
-    """A dispatch mode runs below autograd, which records nothing there."""
+    """Let autograd record again.
+
+    A dispatch mode runs below autograd, which records nothing there.
+    """
     with contextlib.ExitStack() as stack:
         for name in ("AutogradFunctionality", "ADInplaceOrView"):
             key = _find("torch", f"_C.DispatchKey.{name}")
@@ -48,18 +52,11 @@ def autograd_again() -> Iterator[None]:
         yield
 
 
-def wrap_graph_compiling(wrapper: Callable[..., Any]) -> None:
-    """Wrap the function that turns a graph into a `CompiledFxGraph`, once Inductor is imported."""
-
-    def wrap(module: ModuleType) -> None:
-        if hasattr(module, "fx_codegen_and_compile"):
-            wrapt.wrap_function_wrapper(module, "fx_codegen_and_compile", wrapper)
-
-    wrapt.register_post_import_hook(wrap, "torch._inductor.compile_fx")
-
-
 def generated_code_of(compiled: Any) -> Any:
-    """Before Inductor wraps it in a CUDA graph, which cannot be replayed out of turn."""
+    """The function that Inductor generated, before it is wrapped in a CUDA graph.
+
+    Such a graph cannot be replayed out of turn.
+    """
     return getattr(compiled, "current_callable", None)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import enum
 import functools
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -12,14 +13,14 @@ from typing import Any, Callable
 
 import torch
 
-from ..recording import formulas, hooks, operators
+from ..recording import dispatch, formulas, operators
 from ..recording._torch_private import no_torch_function, schema_of
 from ..recording.observer import Observer
 from ..recording.sites import Sites
 from . import _torch_private
-from .calls import Call, tensors_in
+from .calls import BoundCall, tensors_in
 from .case import Case
-from .findings import COMPILED, Birth, CannotJudge, Summary, reason_for
+from .findings import COMPILED, LIKE_ANOTHER, Birth, CannotJudge, Tally, reason_for
 from .graphs import sources
 from .graphs.case import GraphCase
 from .kinds import Kind, Kinds
@@ -39,18 +40,23 @@ _NO_COMPUTATIONS = [
 ]
 _NEVER_FINITE = "its inputs held NaN or infinity whenever it was called"
 _HIDDEN = "autograd would use another formula for it if it were watched"
-_LIKE_ANOTHER = "it came after the second step, and a call of nearly the same sizes was judged"
+
+
+class _Turn(enum.Enum):
+    """Why a call is judged, whatever its results hold."""
+
+    FIRST = enum.auto()  # of its kind
+    LATER = enum.auto()
 
 
 class Auditor(Observer):
-    """An observer for `recording.hooks`. The program gets the result of its own call, untouched."""
+    """Observes one thread. The program gets the result of its own call, untouched."""
 
     def __init__(self, reproduce_in: Path | None = None) -> None:
         self._log, self._kinds, self._tracker = Log(reproduce_in), Kinds(), Tracker()
         self._sites = Sites()
         self._steps = 0
         self._postponed: dict[Hashable, str] = {}  # kinds that wait for finite inputs
-        self._failures: set[tuple[str, str]] = set()
         self._is_busy = False  # inside a graph, or judging
         self._awaiting_node: torch.Tensor | None = None
         sources.auditors.add(self)
@@ -59,10 +65,10 @@ class Auditor(Observer):
     def end_step(self, optimizer: Any) -> None:
         self._steps += 1
 
-    def summary(self) -> Summary:
+    def summary(self) -> Tally:
         waiting = collections.Counter((name, _NEVER_FINITE) for name in [*self._postponed.values()])
         unchecked = self._log.summary.unchecked.copy() + waiting
-        if hooks.notes:
+        if dispatch.notes:
             unchecked[COMPILED, "this torch hides the graphs that Inductor compiles"] = 1
         nan = self._tracker.at_the_loss
         return dataclasses.replace(self._log.summary, unchecked=unchecked, nan=nan)
@@ -72,9 +78,9 @@ class Auditor(Observer):
 
     def call_on_subclass(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         operator = operators.describe(function)
-        if operator.kind is operators.Kind.COMPUTES and not self._is_busy:
+        if operator.role is operators.Role.COMPUTES and not self._is_busy:
             self.has_seen_work = True
-            self._note_failure(operator.name, "a tensor subclass serves it")
+            self._log.skip_once(operator.name, "a tensor subclass serves it")
         return function(*args, **kwargs)
 
     def call_operator(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -84,14 +90,14 @@ class Auditor(Observer):
         operator = operators.describe(function)
         if self._awaiting_node is not None:
             self._keep_usual_formula()
-        if operator.kind is not operators.Kind.COMPUTES:
+        if operator.role is not operators.Role.COMPUTES:
             self._sites.passing()
             return run()
         site = self._sites.here()
         if schema_of(function) is None:
-            self._note_failure(operator.name, "it takes a function or a kernel")
+            self._log.skip_once(operator.name, "it takes a function or a kernel")
             return run()
-        call = Call.of(function, args, kwargs)
+        call = BoundCall.of(function, args, kwargs)
         if call.name in _NO_COMPUTATIONS or not (operator.written or schema_of(function).returns):
             return run()
         with self._guarded(operator.name):
@@ -109,12 +115,13 @@ class Auditor(Observer):
         result, self._awaiting_node = self._awaiting_node, None
         if result is not None and result.grad_fn is not None:
             name = result.grad_fn.name()
-            formulas.run_unobserved(result.grad_fn, lambda *_: self._note_failure(name, _HIDDEN))
+            formulas.run_unobserved(result.grad_fn, lambda *_: self._log.skip_once(name, _HIDDEN))
 
     def call_graph(self, run: Callable[[], Any], graph: Any, boxed: list[Any]) -> Any:
         if self._is_busy:
             return run()
         site = self._sites.here()
+        self._log.summary.compiled = True
         return self._watch(COMPILED, lambda: GraphCase(graph, boxed, site), run)
 
     def _watch(self, name: str, make_case: Callable[[], Case], run: Callable[[], Any]) -> Any:
@@ -123,65 +130,67 @@ class Auditor(Observer):
         try:
             with self._guarded(name):
                 case = make_case()
-                is_new, given = self._prepare(case)
+                turn, given = self._prepare(case)
                 is_ready = True
             returned = run()
             if is_ready:
                 with self._guarded(name):
-                    self._conclude(case, returned, is_new, given)
+                    self._conclude(case, returned, turn, given)
             return returned
         finally:
             self._is_busy = False
 
     @contextlib.contextmanager
     def _guarded(self, name: str) -> Iterator[None]:
-        """No failure of the audit's reaches the program. The call is listed as not judged."""
+        """List the call as not judged if the audit fails, so that the program never fails."""
         try:
             with _unseen() if name == COMPILED else contextlib.nullcontext():
                 yield
         except Exception as error:
-            self._note_failure(name, reason_for(error))
+            self._log.skip_once(name, reason_for(error))
 
-    def _note_failure(self, name: str, reason: str) -> None:
-        """For a failure that may come at every call, and is counted once."""
-        if (name, reason) not in self._failures:
-            self._failures.add((name, reason))
-            self._log.skip(name, reason)
-
-    def _prepare(self, case: Case) -> tuple[bool, State | None]:
-        """Whether the call is the first of its kind, and what its inputs hold, if needed."""
+    def _prepare(self, case: Case) -> tuple[_Turn | None, State | None]:
+        """Whether it is this call's turn to be judged, and what its inputs hold, if needed."""
         kind = case.kind
-        is_new = kind is not None and not self._kinds.is_known(kind, self._steps)
-        if kind and is_new and self._kinds.is_like_a_known_one(kind, self._steps):
-            self._settle(kind)
-            self._log.skip(case.operator, _LIKE_ANOTHER)
-            is_new = False
+        turn = self._turn_of(kind, case.operator) if kind else None
         # Inputs that stay as they are need a look only if a result is not finite.
-        given = self._tracker.state_of(case.inputs()) if is_new or case.changes_inputs else None
-        if kind and is_new and given and given.level > Level.MASKED:
-            self._postponed[kind.exact], is_new = case.operator, False
+        given = self._tracker.state_of(case.inputs()) if turn or case.changes_inputs else None
+        if kind and turn and given and given.level > Level.MASKED:
+            if turn is _Turn.FIRST:
+                self._postponed[kind.exact] = case.operator
+            turn = None
         if kind:
             self._log.summary.calls += 1
-            case.keep_inputs(on_host=is_new)
-        return is_new, given
+            case.keep_inputs(on_host=bool(turn))
+        return turn, given
+
+    def _turn_of(self, kind: Kind, operator: str) -> _Turn | None:
+        is_due = self._kinds.is_due_again(kind)
+        if self._kinds.is_known(kind, self._steps):
+            return _Turn.LATER if is_due else None
+        if self._kinds.is_like_a_known_one(kind, self._steps):
+            self._settle(kind)
+            self._log.skip(operator, LIKE_ANOTHER)
+            return None
+        return _Turn.FIRST
 
     def _settle(self, kind: Kind) -> None:
         self._kinds.add(kind, self._steps)
         self._postponed.pop(kind.exact, None)
 
-    def _conclude(self, case: Case, returned: Any, is_new: bool, given: State | None) -> None:
+    def _conclude(self, case: Case, returned: Any, turn: _Turn | None, given: State | None) -> None:
         results, scratch = case.take(returned)
         self._tracker.note_scratch(scratch)
         made = self._tracker.state_of(results)
-        if not (is_new or made.level):
+        if not (turn or made.level):
             return
         given = given or self._tracker.state_of(case.inputs())
         is_birth = made.level > given.level
         # Filling a mask with minus infinity is worth judging once.
         is_suspect = made.level > max(given.level, case.asks_for) and given.level <= Level.MASKED
         verdict = "it ran on the CPU" if case.kind is None else "it was not judged"
-        if case.kind and (is_new or is_suspect):
-            if is_new:
+        if case.kind and (turn or is_suspect):
+            if is_new := turn is _Turn.FIRST:
                 self._settle(case.kind)
             verdict = self._judge(case, is_new, is_suspect, given) or verdict
         if made.level:
@@ -207,7 +216,9 @@ class Auditor(Observer):
                 summary.judged_in_part += is_new and case.is_partial
                 self.progress = f"kinds of call judged: {summary.judged:,}"
             except Exception as error:
-                (self._log.skip if is_new else self._note_failure)(case.operator, reason_for(error))
+                (self._log.skip if is_new else self._log.skip_once)(
+                    case.operator, reason_for(error)
+                )
             if is_new:
                 with contextlib.suppress(CannotJudge):  # `judge` has given the same reason
                     case.repeat(self._log)
@@ -218,7 +229,10 @@ class Auditor(Observer):
 
 @contextlib.contextmanager
 def _unseen() -> Iterator[None]:
-    """A graph is called from the program's own context, unlike an operator's handler."""
+    """Hide the audit's own operators from every mode, and from autocast.
+
+    A graph is called from the program's own context, unlike an operator's handler.
+    """
     without_modes, no_autocast = _torch_private.without_modes, _torch_private.no_autocast
     with without_modes(), no_torch_function(), no_autocast(), torch.no_grad():
         yield

@@ -16,18 +16,18 @@ OUR_NAMESPACES = ("xpu_compile_enable", "_xpu_compile_enable")
 _ALIGNMENT = 256  # bytes; libraries choose their kernels by a pointer's alignment, up to this
 
 
-class Call(NamedTuple):
+class BoundCall(NamedTuple):
     function: Any
     arguments: dict[str, Any]  # those that were given, in the schema's order
     positional: int  # how many of them are passed by position
 
     @classmethod
-    def of(cls, function: Any, args: Any, kwargs: dict[str, Any]) -> Call:
+    def of(cls, function: Any, args: Any, kwargs: dict[str, Any]) -> BoundCall:
         return cls(function, {**dict(zip(_names(function), args)), **kwargs}, len(args))
 
     @property
     def name(self) -> str:
-        """Without the overload, and for torch's own operators without the namespace."""
+        """The operator's name, without the overload, and for torch's own without the namespace."""
         return _short_name(self.function)
 
     def get(self, *names: str, default: Any = None) -> Any:
@@ -37,7 +37,7 @@ class Call(NamedTuple):
     def tensors(self) -> list[Tensor]:
         return tensors_in(list(self.arguments.values()))
 
-    def map(self, change: Callable[[str, Any], Any]) -> Call:
+    def map(self, change: Callable[[str, Any], Any]) -> BoundCall:
         """Change each argument, and each member of a list. `change` also gets the name."""
         changed = {
             name: map_leaves(functools.partial(change, name), value)
@@ -45,7 +45,7 @@ class Call(NamedTuple):
         }
         return self._replace(arguments=changed)
 
-    def given(self, **arguments: Any) -> Call:
+    def given(self, **arguments: Any) -> BoundCall:
         return self._replace(arguments={**self.arguments, **arguments})
 
     def split(self) -> tuple[list[Any], dict[str, Any]]:
@@ -100,11 +100,18 @@ class Copy:
     def __init__(self, tensor: Tensor, *, on_host: bool) -> None:
         self.device, self.shape, self.strides = tensor.device, tensor.shape, tensor.stride()
         self.offset = int(tensor.storage_offset()) % (_ALIGNMENT // tensor.element_size())
-        self.compact = _unexpanded(tensor.detach()).to("cpu" if on_host else self.device, copy=True)
+        self.is_a_part = 0 < tensor.nbytes < tensor.untyped_storage().nbytes()  # of its storage
+        self.compact = unexpanded(tensor.detach()).to("cpu" if on_host else self.device, copy=True)
 
     @property
     def values(self) -> Tensor:
         return self.compact.expand(self.shape)
+
+    @property
+    def span(self) -> int:
+        """The elements from its first to its last, with the gaps."""
+        reach = sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
+        return max(1 + reach, 0)
 
     def move_to_host(self) -> None:
         self.compact = self.compact.cpu()
@@ -112,14 +119,13 @@ class Copy:
     def restore(self, *, aligned: bool = False) -> Tensor:
         """A new tensor like the original: on its device, with its strides and its alignment."""
         offset = 0 if aligned else self.offset
-        span = 1 + sum((size - 1) * stride for size, stride in zip(self.shape, self.strides))
-        memory = self.compact.new_empty(offset + max(span, 0), device=self.device)
+        memory = self.compact.new_empty(offset + self.span, device=self.device)
         tensor = memory.as_strided(self.shape, self.strides, offset)
-        _unexpanded(tensor).copy_(self.compact)
+        unexpanded(tensor).copy_(self.compact)
         return tensor
 
 
-def _unexpanded(tensor: Tensor) -> Tensor:
+def unexpanded(tensor: Tensor) -> Tensor:
     sizes = [size if step else min(size, 1) for size, step in zip(tensor.shape, tensor.stride())]
     return tensor.as_strided(sizes, tensor.stride())
 

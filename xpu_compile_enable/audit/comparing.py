@@ -147,7 +147,7 @@ class _Doubt:
         return len(self._positions) > self._samples
 
     def _raise_floors(self, least: Tensor | float) -> None:
-        """A floor is what rounding explains for any element, however small."""
+        """Raise each floor: the error that rounding explains for any element, however small."""
         self._floors = self._floors.maximum(torch.as_tensor(least, dtype=torch.float64))
 
     def _floors_at(self, positions: Tensor) -> Tensor:
@@ -182,7 +182,10 @@ class _Doubt:
         return excused
 
     def _distance(self, first: Tensor, second: Tensor) -> Tensor:
-        """Infinity counts as the type's largest number. NaN is far from all but NaN."""
+        """How far apart the elements are.
+
+        Infinity counts as the type's largest number. NaN is far from all but NaN.
+        """
         if not self._rounds:
             return (first != second).double()
         low, high = -self._limit, self._limit

@@ -11,6 +11,10 @@ from typing import Any
 
 WRONG, VARIES = "wrong", "varies"
 COMPILED = "torch.compile"  # the operator's name for a whole graph
+# Reasons for not judging a call that leave no doubt about the rest of the program.
+DRAWS = "it draws random numbers"
+NO_TENSOR = "it computes no tensor"
+LIKE_ANOTHER = "it came after the second step, and a call of nearly the same sizes was judged"
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Finding:
 
     @property
     def place(self) -> tuple[Any, ...]:
-        """Findings that share a place are reported once."""
+        """The key by which findings are merged, so that each is reported once."""
         return self.kind, self.operator, self.node, self.file, self.line, self.module, self.backward
 
     @property
@@ -64,10 +68,11 @@ class Birth:
 
 
 @dataclass
-class Summary:
+class Tally:
     calls: int = 0
     judged: int = 0  # kinds of call
     judged_in_part: int = 0
+    compiled: bool = False  # whether the program ran a compiled graph
     closest: float = 0.0  # the largest share of its allowance that a sound call used
     closest_operator: str = ""
     findings: list[Finding] = field(default_factory=list)
@@ -84,6 +89,12 @@ class Summary:
         self.findings.sort(key=lambda each: each.severity, reverse=True)
         return True
 
+    def gaps(self) -> collections.Counter[tuple[str, str]]:
+        """The part of `unchecked` in which a fault could hide."""
+        harmless = (DRAWS, NO_TENSOR, LIKE_ANOTHER)
+        items = self.unchecked.items()
+        return collections.Counter({key: n for key, n in items if n and key[1] not in harmless})
+
     def note_sound(self, operator: str, share: float) -> None:
         if share > self.closest:
             self.closest, self.closest_operator = share, operator
@@ -98,7 +109,7 @@ class Summary:
         return {**rest, "unchecked": unchecked}
 
     @classmethod
-    def from_json(cls, data: dict[str, Any]) -> Summary:
+    def from_json(cls, data: dict[str, Any]) -> Tally:
         unchecked = {(row["operator"], row["reason"]): row["kinds"] for row in data["unchecked"]}
         nested = {
             "findings": [Finding(**finding) for finding in data["findings"]],
@@ -112,13 +123,14 @@ def _birth_from(data: dict[str, Any] | None) -> Birth | None:
     return Birth(**{**data, "source": _birth_from(data["source"])}) if data else None
 
 
-def merge(summaries: Iterable[Summary]) -> Summary:
+def merge(summaries: Iterable[Tally]) -> Tally:
     """One summary for all the threads of all the processes."""
-    total = Summary()
+    total = Tally()
     for each in summaries:
         total.calls += each.calls
         total.judged += each.judged
         total.judged_in_part += each.judged_in_part
+        total.compiled |= each.compiled
         total.unchecked += each.unchecked
         total.note_sound(each.closest_operator, each.closest)
         for finding in each.findings:

@@ -14,7 +14,7 @@ from ..recording import arguments
 from ..records.events import Site
 from .calls import tensors_in
 from .comparing import Verdict
-from .findings import VARIES, WRONG, Finding, Summary
+from .findings import VARIES, WRONG, Finding, Tally
 from .repeating import Variation
 
 _SHOWN_INPUTS = 6
@@ -32,18 +32,23 @@ class Subject(NamedTuple):
 
 class Log:
     def __init__(self, reproduce_in: Path | None) -> None:
-        self.summary = Summary()
+        self.summary = Tally()
         self._folder = reproduce_in
 
-    def skip(self, operator: str, reason: str, kinds: int = 1) -> None:
-        self.summary.unchecked[operator, reason] += kinds
+    def skip(self, operator: str, reason: str) -> None:
+        """List a kind of call as not judged."""
+        self.summary.unchecked[operator, reason] += 1
+
+    def skip_once(self, operator: str, reason: str) -> None:
+        """As `skip`, for a reason that may come up at every call."""
+        self.summary.unchecked.setdefault((operator, reason), 1)
 
     def add_wrong(
         self,
         subject: Subject,
         number: int,
         verdict: Verdict,
-        write: Callable[[Path, Finding], None],
+        write: Callable[[Path, Finding], None] | None,
         **place: Any,
     ) -> None:
         element = f"element {verdict.worst_index} of " if verdict.worst_index else ""
@@ -71,7 +76,7 @@ class Log:
         error: float,
         allowed: float,
         detail: str,
-        write: Callable[[Path, Finding], None],
+        write: Callable[[Path, Finding], None] | None,
         place: dict[str, Any],
     ) -> None:
         site, tensors = subject.site, tensors_in(subject.inputs)
@@ -95,6 +100,9 @@ class Log:
         if self.summary.add(finding) and self._folder:
             for folder in filter(None, earlier):
                 shutil.rmtree(folder)
+            if write is None:
+                finding.detail += "; no script can be written for this kind of fault"
+                return
             folder = str(self._folder / uuid.uuid4().hex)
             try:
                 write(Path(folder), finding)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..recording.fingerprint import is_dense
-from .calls import Call
+from .calls import BoundCall
 from .findings import Birth
 
 # `backward()` starts with `ones_like(loss)`. The others are how a script looks at its loss.
@@ -55,11 +55,14 @@ class Tracker:
         self._scratch: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def note_scratch(self, tensors: Iterable[Tensor]) -> None:
-        """These may hold anything where they are unwritten."""
+        """Ignore these tensors from now on, as they may hold anything where they are unwritten."""
         self._scratch.update(tensor.untyped_storage() for tensor in filter(is_dense, tensors))
 
     def state_of(self, tensors: list[Tensor]) -> State:
-        """With one wait for each device and type, and no temporary tensor of any size."""
+        """Whether the tensors hold NaN or infinity.
+
+        It waits once for each device and type, and makes no large temporary tensor.
+        """
         extremes: dict[Any, list[Any]] = collections.defaultdict(list)
         for tensor in filter(_can_be_read, tensors):
             if (storage := tensor.untyped_storage()) not in self._scratch:
@@ -77,7 +80,7 @@ class Tracker:
     def note(self, state: State, birth: Birth) -> None:
         self._births.update(dict.fromkeys(state.holders, birth))
 
-    def look_for_the_loss(self, call: Call) -> None:
+    def look_for_the_loss(self, call: BoundCall) -> None:
         if self.at_the_loss or call.name not in _LOOKS_AT_THE_LOSS or not self._births:
             return
         value = call.tensors()[0]

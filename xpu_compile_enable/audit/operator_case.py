@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any
 
 import torch
@@ -11,11 +12,21 @@ from torch import Tensor
 from .._engine.dispatch.serving import served
 from ..recording.fingerprint import is_dense
 from ..records.events import Site
-from . import effects, parts, repeating, reproduce, rounding
-from .calls import OUR_NAMESPACES, Call, Copy, is_inexact, on_host, restored, tensors_in, values_of
+from . import effects, fences, parts, repeating, reproduce, rounding
+from .calls import (
+    OUR_NAMESPACES,
+    BoundCall,
+    Copy,
+    is_inexact,
+    leaves,
+    on_host,
+    restored,
+    tensors_in,
+    values_of,
+)
 from .case import Case
-from .comparing import compare
-from .findings import CannotJudge
+from .comparing import Verdict, compare
+from .findings import DRAWS, CannotJudge
 from .kinds import Kind
 from .log import Log, Subject
 from .parts import Part
@@ -27,7 +38,7 @@ _TRUSTED = ("aten", "prims", "torchvision", *OUR_NAMESPACES)
 
 
 class OperatorCase(Case):
-    def __init__(self, call: Call, site: Site) -> None:
+    def __init__(self, call: BoundCall, site: Site) -> None:
         super().__init__(call.function.name(), site, list(call.arguments.values()))
         self._call = self._kept = call
         self._is_dense = all(map(is_dense, call.tensors()))
@@ -68,13 +79,15 @@ class OperatorCase(Case):
         self._is_ours = is_our_operator or sum(served.values()) > self._served_before
         self._results = effects.results(self._call, returned)
         self._returned = len(self._results) - len(effects.written_aside(self._call, returned))
-        return tensors_in(self._results), effects.scratch(self._call, returned)
+        wanted = effects.only_wanted(self._call, self._results)
+        unwanted = [result for result, kept in zip(self._results, wanted) if kept is None]
+        return tensors_in(wanted), effects.scratch(self._call, returned) + tensors_in(unwanted)
 
     def _require_a_plain_call(self) -> None:
         if not (self._is_dense and all(map(is_dense, tensors_in(self._results)))):
             raise CannotJudge("it takes or gives a sparse, nested or quantized tensor")
         if self.draws and self.draws.from_torch:
-            raise CannotJudge("it draws random numbers")
+            raise CannotJudge(DRAWS)
 
     def judge(self, log: Log, *, whole: bool, masked: bool) -> bool:
         self._require_a_plain_call()
@@ -106,7 +119,7 @@ class OperatorCase(Case):
         number, worst = max(verdicts.items(), key=lambda item: item[1].share)
         if worst.share <= 1:
             log.summary.note_sound(self.operator, worst.share)
-            return False
+            return self._writes_outside_a_view(log)
         evidence = dict(worst.evidence)
         if part and number in divided:
             evidence["members"] = torch.tensor(part.members)
@@ -115,7 +128,17 @@ class OperatorCase(Case):
         log.add_wrong(self._subject(), number, worst, self._writer(call, number, evidence))
         return True
 
-    def _in_part(self, part: Part) -> tuple[Call, list[Any], list[int]]:
+    def _writes_outside_a_view(self, log: Log) -> bool:
+        copies = (each for each in leaves([*self._kept.arguments.values()]) if type(each) is Copy)
+        if not (effects.written(self._call) and any(each.is_a_part for each in copies)):
+            return False
+        if count := fences.elements_written_outside(self._kept):
+            detail = "is right, but the call also wrote to memory outside that view"
+            verdict = Verdict(math.inf, math.inf, 0, detail, None, count)
+            log.add_wrong(self._subject(), 0, verdict, None)
+        return bool(count)
+
+    def _in_part(self, part: Part) -> tuple[BoundCall, list[Any], list[int]]:
         """The call and the results to judge, and the numbers of those that have a batch."""
         call, results = self._kept, self._results
         name, summed = parts.summed_results(call, part)
@@ -139,7 +162,7 @@ class OperatorCase(Case):
     def _subject(self) -> Subject:
         return Subject(self.operator, self.site, self._call.tensors(), self.device, self._is_ours)
 
-    def _writer(self, call: Call, number: int, evidence: dict[str, Any]) -> Any:
+    def _writer(self, call: BoundCall, number: int, evidence: dict[str, Any]) -> Any:
         written = None
         if number >= self._returned:
             written = next(
@@ -153,22 +176,25 @@ class OperatorCase(Case):
         )
 
 
-def _again(call: Call) -> list[Any]:
+def _again(call: BoundCall) -> list[Any]:
     fresh = call.map(lambda _, leaf: restored(leaf))
     results = effects.results(fresh, fresh.run())
     _wait_for_copy(fresh)
     return results
 
 
-def _wait_for_copy(call: Call) -> None:
-    """A copy to the host that does not block has not arrived when the call returns."""
+def _wait_for_copy(call: BoundCall) -> None:
+    """Wait for a copy to the host that does not block, so that its result can be read."""
     if call.get("non_blocking"):
         for device in {tensor.device for tensor in call.tensors()}:
             if device.type in ("cuda", "xpu"):
                 getattr(torch, device.type).current_stream(device).synchronize()
 
 
-def _is_near_overflow(call: Call) -> bool:
-    """`GradScaler` makes gradients so large on purpose, and expects some steps to overflow."""
+def _is_near_overflow(call: BoundCall) -> bool:
+    """Whether the inputs are nearly as large as their type allows.
+
+    `GradScaler` makes gradients so large on purpose, and expects some steps to overflow.
+    """
     halves = [tensor for tensor in call.tensors() if tensor.dtype == torch.float16]
     return any(half.numel() and half.abs().max() >= rounding.NEAR_FLOAT16_LIMIT for half in halves)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from . import effects, rounding
-from .calls import Call, on_host, tensors_in, values_of
+from .calls import BoundCall, on_host, tensors_in, values_of
 from .findings import CannotJudge
 
 MOST_ELEMENTS = 2**24
@@ -41,7 +41,7 @@ class Part(NamedTuple):
     dimensions: int  # of a batched tensor, unless it is named
 
     def of(self, tensor: Tensor) -> Tensor:
-        """On the host. Only these members leave the device."""
+        """This part of a tensor, on the host. Only these members leave the device."""
         first = len(self.members) // 2
         ends = tensor[:first], tensor[self.batch - len(self.members) + first :]
         return torch.cat([on_host(end) for end in ends])
@@ -63,7 +63,7 @@ class Part(NamedTuple):
         return zeroed
 
 
-def summed_results(call: Call, part: Part) -> tuple[str, list[int]]:
+def summed_results(call: BoundCall, part: Part) -> tuple[str, list[int]]:
     """A backward's gradient argument, and the numbers of the results that sum it over the batch."""
     if call.name == "convolution_backward":
         return "grad_output", [1, 2]
@@ -72,22 +72,22 @@ def summed_results(call: Call, part: Part) -> tuple[str, list[int]]:
     return "", []
 
 
-def size_of(call: Call, results: list[Any]) -> float:
+def size_of(call: BoundCall, results: list[Any]) -> float:
     """The work of the reference, as a multiple of what is done whole."""
     multiplications = rounding.multiplications(call, results)
     return max(_elements(call, results) / MOST_ELEMENTS, multiplications / MOST_MULTIPLICATIONS)
 
 
-def _elements(call: Call, results: list[Any]) -> int:
-    """Of the largest tensor that the reference makes."""
+def _elements(call: BoundCall, results: list[Any]) -> int:
+    """The elements of the largest tensor that the reference makes."""
     sizes = [tensor.numel() for tensor in call.tensors() + tensors_in(results)]
     if effects.is_fused_attention(call):
         sizes.append(math.prod(call.get("query").shape[:-1]) * call.get("key").shape[-2])
     return max(sizes, default=0)
 
 
-def choose(call: Call, results: list[Any]) -> Part | None:
-    """None if the call is small enough, or cannot be divided."""
+def choose(call: BoundCall, results: list[Any]) -> Part | None:
+    """The part of the batch to judge. None if the call is small enough, or cannot be divided."""
     size, names = size_of(call, results), _BATCHED.get(call.name)
     first = call.get("input") if names and "input" in names else results[0]
     if size <= 1 or not isinstance(first, Tensor) or not first.dim() or len(first) < 2:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from . import _torch_private, effects, rounding, ties
-from .calls import Call, is_inexact
+from .calls import BoundCall, is_inexact
 from .comparing import Values
-from .findings import CannotJudge
-from .rounding import Family, Shaker
+from .findings import DRAWS, CannotJudge
+from .rounding import Arithmetic, Shaker
 from .twins import TWINS
 
 # Right answers to these differ in signs, phases or pivots.
@@ -43,7 +43,7 @@ def widened(leaf: Any) -> Any:
     return leaf.to(widened(leaf.dtype)) if is_inexact(leaf) else leaf
 
 
-def compute(call: Call) -> tuple[Call, Any]:
+def compute(call: BoundCall) -> tuple[BoundCall, Any]:
     """Run a call of CPU tensors, which stay as they are.
 
     Returns the call as it ran, with the copies that it wrote to, and what it returned. A twin
@@ -56,7 +56,7 @@ def compute(call: Call) -> tuple[Call, Any]:
     if twin := TWINS.get(call.name):
         return call, twin(call)
     if effects.draws_numbers(call):
-        raise CannotJudge("it draws random numbers")
+        raise CannotJudge(DRAWS)
     try:
         return call, call.run()
     except NotImplementedError as error:
@@ -72,7 +72,7 @@ def _private(leaf: Any) -> Any:
 
 
 def as_tensor(result: Any) -> Any:
-    """For `item()` and its kin, which return a number."""
+    """Make a tensor of a number, which `item()` and its kin return."""
     if isinstance(result, (bool, int, float, complex)):
         exact_type = {float: torch.float64, complex: torch.complex128}.get(type(result))
         return torch.tensor(result, dtype=exact_type)
@@ -80,7 +80,10 @@ def as_tensor(result: Any) -> Any:
 
 
 def _running_bias_gradient(grad: Tensor) -> Tensor:
-    """Added one by one, as oneDNN does. Equal terms, as from an L1 loss, then all round one way."""
+    """A bias's gradient, with its terms added one by one as oneDNN does.
+
+    Equal terms, as from an L1 loss, then all round one way.
+    """
     terms = grad.transpose(0, 1).flatten(1).to(torch.promote_types(grad.dtype, torch.float32))
     return torch.from_numpy(terms.numpy().cumsum(1)[:, -1])  # torch's would add in float64
 
@@ -88,7 +91,7 @@ def _running_bias_gradient(grad: Tensor) -> Tensor:
 class CallReference:
     """The reference that `comparing` asks for, of one operator's call."""
 
-    def __init__(self, call: Call, got: list[Any], reduced_unit: float) -> None:
+    def __init__(self, call: BoundCall, got: list[Any], reduced_unit: float) -> None:
         """The call's inputs and the device's results are on the CPU, in the device's types."""
         self._call, self._got = call, effects.only_wanted(call, got)
         self._wide = call.map(lambda _, leaf: widened(leaf))
@@ -108,8 +111,12 @@ class CallReference:
 
     def shaken(self, shaker: Shaker) -> Values:
         units = iter(self._units)
+        # A kernel may round a number that it is given, as CUDA's fused Adam does with its betas.
+        has_float32_numbers = all(each.dtype != torch.float64 for each in self._call.tensors())
 
         def shake(name: str, leaf: Any) -> Any:
+            if isinstance(leaf, float) and has_float32_numbers:
+                return torch.tensor(leaf, dtype=torch.float32, device="cpu").item()
             unit = next(units) if isinstance(leaf, Tensor) else 0.0
             return shaker.shake(leaf, unit, name) if unit else leaf
 
@@ -119,12 +126,12 @@ class CallReference:
     def in_own_types(self) -> Values:
         call = self._call
         # Shaking explains the rounding of torch's products, and the CPU is slow at narrow ones.
-        if rounding.family_of(call) is Family.OTHER or "torchvision" in call.name:
+        if rounding.arithmetic_of(call) is Arithmetic.OTHER or "torchvision" in call.name:
             yield from self._numbered(self._results_of(call))
         elif call.name == "convolution_backward":
             yield from self._numbered([None, None, _running_bias_gradient(call.get("grad_output"))])
 
-    def _results_of(self, call: Call) -> list[Any]:
+    def _results_of(self, call: BoundCall) -> list[Any]:
         if call.name == "native_dropout":  # the mask is the device's to draw
             kept = 1 if call.get("train") is False else 1 - call.get("p")
             return [call.get("input") * self._got[1] / (kept or 1)]

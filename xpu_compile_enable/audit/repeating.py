@@ -90,13 +90,13 @@ class Draws:
         return any(isinstance(name, torch.device) for name in self._after)
 
     def rewind(self) -> None:
-        """So that a repeat draws from torch what the call drew."""
+        """Set torch's generators back, so that a repeat draws what the call drew."""
         for name in self._after:
             if isinstance(name, torch.device):
                 self._generators[name][1](self._before[name])
 
     def restore(self) -> None:
-        """To where the program's own call left them."""
+        """Set the generators to where the program's own call left them."""
         for name, state in self._after.items():
             self._generators[name][1](state)
 

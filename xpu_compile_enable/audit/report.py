@@ -7,24 +7,30 @@ import os
 import textwrap
 from typing import Any
 
-from .findings import COMPILED, VARIES, WRONG, Birth, Finding, Summary
+from .findings import COMPILED, VARIES, WRONG, Birth, Finding, Tally
 
 _ROWS = 20  # of the table
 _WIDTH = 100
+_BEFORE_INDUCTOR = (
+    "A graph is judged as Inductor got it, so faults of Dynamo and of the passes before Inductor "
+    "are invisible here. To look for those, run `xpu-compile-enable compare` on the program with "
+    "and without TORCHDYNAMO_DISABLE=1."
+)
 
 
-def as_json(summary: Summary, steps: int, notes: list[str], *, stopped: bool) -> dict[str, Any]:
+def as_json(summary: Tally, steps: int, notes: list[str], *, stopped: bool) -> dict[str, Any]:
     return {**summary.as_json(), "steps": steps, "stopped": stopped, "notes": notes}
 
 
 def text(
-    summary: Summary, steps: int, notes: list[str], *, stopped: bool = False, is_whole: bool = True
+    summary: Tally, steps: int, notes: list[str], *, stopped: bool = False, is_whole: bool = True
 ) -> str:
-    """Unless the audit `is_whole`, the lack of a finding is no verdict."""
+    """The report in words. Unless the audit `is_whole`, the lack of a finding is no verdict."""
     findings = summary.findings
     headline = _headline(findings) if findings or is_whole else ""
     parts = [headline, _table(findings), *_advice(findings), _nan(summary.nan)]
-    parts += [_coverage(summary, steps, stopped), _unchecked(summary), *map(_paragraph, notes)]
+    parts += [_coverage(summary, steps, stopped), _unchecked(summary)]
+    parts += map(_paragraph, [_BEFORE_INDUCTOR * summary.compiled, *notes])
     return "\n\n".join(filter(None, parts))
 
 
@@ -90,10 +96,11 @@ def _advice(findings: list[Finding]) -> list[str]:
     if names := [name.removeprefix("aten::") for name in on_xpu if name.startswith("aten::")]:
         setting = f"PYTORCH_XPU_FALLBACK_OP={','.join(dict.fromkeys(names))}"
         advice.append(
-            f"To run these on the CPU, set {setting} and audit again. Many operators have their "
-            "kernel under the `.out` form, such as `abs.out`, so name that too. Intel's switch "
-            "does not work for views, factories, random or composite operators; for those, move "
-            "the line's tensors to the CPU."
+            "Until the kernel is mended, move that line's tensors to the CPU. Intel's switch "
+            f"{setting} does so with no change to the program, but from torch 2.11 it raises for a "
+            "call that has a Python number or a CPU tensor among its operands. Many operators have "
+            "their kernel under the `.out` form, such as `abs.out`, so name that too. The switch "
+            "does not work for views, factories, random or composite operators."
         )
     elif faulty:
         advice.append("Until the kernel is mended, run that line on the CPU, or in another type.")
@@ -136,7 +143,7 @@ def _nan(birth: Birth | None) -> str:
     return _paragraph(words)
 
 
-def _coverage(summary: Summary, steps: int, stopped: bool) -> str:
+def _coverage(summary: Tally, steps: int, stopped: bool) -> str:
     if not summary.judged:
         return ""
     words = (
@@ -147,11 +154,14 @@ def _coverage(summary: Summary, steps: int, stopped: bool) -> str:
         large = _count(summary.judged_in_part, "very large call was", "very large calls were")
         words += f" Of these, {large} judged on a part of the batch."
     if stopped:
-        words += " The program was stopped there. If its trouble begins later, raise `--steps`."
+        words += (
+            " The program was stopped there, so what comes later, such as its validation, was not "
+            "judged. Raise `--steps` to reach that."
+        )
     return _paragraph(words)
 
 
-def _unchecked(summary: Summary) -> str:
+def _unchecked(summary: Tally) -> str:
     by_reason = collections.defaultdict(list)
     for (operator, reason), kinds in sorted(summary.unchecked.items()):
         by_reason[reason].append(operator + f" ({kinds})" * (kinds > 1))

@@ -14,8 +14,8 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule
 
-from . import rounding
-from .calls import OUR_NAMESPACES, Call, Copy, on_host
+from ..recording import precision
+from .calls import OUR_NAMESPACES, BoundCall, Copy, on_host
 from .findings import VARIES, Finding
 
 _OPENING = '''\
@@ -128,11 +128,14 @@ class _Inputs:
 def write_call(
     folder: Path,
     finding: Finding,
-    call: Call,
+    call: BoundCall,
     written: tuple[str, int] | None,
     evidence: Mapping[str, Any],
 ) -> None:
-    """`written` says where the result is, if it is not returned: an argument, and a place in it."""
+    """Write a script that repeats an operator's call.
+
+    `written` says where the result is, if it is not returned: an argument, and a place in it.
+    """
     namespace, _, name = call.function.name().partition("::")
     packet, _, overload = name.partition(".")
     path = [namespace, packet, overload or "default"]
@@ -155,7 +158,10 @@ def write_graph(
     written: int | None,
     evidence: Mapping[str, Any],
 ) -> None:
-    """`written` is the position of the input that holds the result, if it is not returned."""
+    """Write a script that compiles and runs a graph again.
+
+    `written` is the position of the input that holds the result, if it is not returned.
+    """
     inputs = _Inputs()
     held = {node.target for node in graph.graph.nodes if node.op == "get_attr"}
     constants = inputs.text({name: getattr(graph, name) for name in held})
@@ -213,13 +219,13 @@ def _imports(namespaces: set[str], finding: Finding, device: str) -> Iterator[st
 def _settings(finding: Finding, device: str) -> list[str]:
     warns = torch.is_deterministic_algorithms_warn_only_enabled()
     products = {"tf32": "high", "bf16": "medium"}.get(
-        rounding.precision(device, "matmul"), "highest"
+        precision.of_float32(device, "matmul"), "highest"
     )
     lines = [
         f"torch.use_deterministic_algorithms({finding.deterministic}, warn_only={warns})",
         f"torch.set_float32_matmul_precision({products!r})",
     ]
-    in_tf32 = rounding.precision(device, "conv") == "tf32"
+    in_tf32 = precision.of_float32(device, "conv") == "tf32"
     if device == "cuda":
         lines.append(f"torch.backends.cudnn.allow_tf32 = {in_tf32}")
     elif in_tf32:

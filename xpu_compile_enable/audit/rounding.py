@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import enum
 import math
-import os
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from .calls import Call, is_inexact, leaves
+from ..recording import precision
+from .calls import BoundCall, is_inexact, leaves
 
 NEAR_FLOAT16_LIMIT = torch.finfo(torch.float16).max / 16
 _FLOAT32 = 2.0**-23  # a whole last place, since functions such as `exp` do not round to nearest
@@ -23,7 +23,7 @@ _NOISE_PERIOD = 100_003  # a prime, so the noise of a larger tensor lines up wit
 _MATRIX_PRODUCTS = {"mm", "bmm", "addmm", "baddbmm", "addbmm", "mv", "addmv", "_addmm_activation"}
 
 
-class Family(enum.Enum):
+class Arithmetic(enum.Enum):
     MATRIX_PRODUCT = enum.auto()
     CONVOLUTION = enum.auto()
     # Attention, recurrent layers, FFTs and solvers: several products in a row.
@@ -31,14 +31,14 @@ class Family(enum.Enum):
     OTHER = enum.auto()
 
 
-def family_of(call: Call) -> Family:
+def arithmetic_of(call: BoundCall) -> Arithmetic:
     name = call.name.rstrip("_")
     if name in _MATRIX_PRODUCTS:
-        return Family.MATRIX_PRODUCT
+        return Arithmetic.MATRIX_PRODUCT
     if "convolution" in name or "conv2d" in name:
-        return Family.CONVOLUTION
+        return Arithmetic.CONVOLUTION
     is_chain = any(word in name for word in ("attention", "_rnn", "_fft_", "linalg_"))
-    return Family.CHAIN if is_chain and "norm" not in name else Family.OTHER
+    return Arithmetic.CHAIN if is_chain and "norm" not in name else Arithmetic.OTHER
 
 
 class Rounding(NamedTuple):
@@ -72,48 +72,28 @@ def unit_of(dtype: torch.dtype) -> float:
     return epsilon / 2 if epsilon > _FLOAT32 else epsilon
 
 
-def reduced_unit(call: Call, device: str) -> float:
+def reduced_unit(call: BoundCall, device: str) -> float:
     """The unit to which the settings let this call round its float32 inputs, or else 0."""
-    family = family_of(call)
-    if family is Family.OTHER:
+    arithmetic = arithmetic_of(call)
+    if arithmetic is Arithmetic.OTHER:
         return 0.0
-    uses_convolutions = family is Family.CONVOLUTION or "_rnn" in call.name
+    uses_convolutions = arithmetic is Arithmetic.CONVOLUTION or "_rnn" in call.name
     uses_products = not uses_convolutions or call.name.startswith("torchvision::")
     settings = ["conv"] * uses_convolutions + ["matmul"] * uses_products
-    return max(_REDUCED.get(precision(device, setting), 0.0) for setting in settings)
-
-
-def precision(device: str, operation: str) -> str:
-    backends: Any = torch.backends
-    is_cuda, is_product = device == "cuda", operation == "matmul"
-    if not is_cuda:  # oneDNN serves XPU and the CPU
-        from_variable = os.environ.get("ONEDNN_DEFAULT_FPMATH_MODE", "").lower()
-        if from_variable in _REDUCED:
-            return from_variable
-        if device == "xpu" and getattr(backends.mkldnn, "allow_tf32", False):
-            return "tf32"
-    library = (backends.cuda if is_product else backends.cudnn) if is_cuda else backends.mkldnn
-    if hasattr(backends, "fp32_precision"):  # from torch 2.9, where the older getters may raise
-        precision = str(getattr(library, operation).fp32_precision)
-        is_on_for_gpus = is_product and backends.cuda.matmul.fp32_precision == "tf32"
-        return "tf32" if device == "xpu" and is_on_for_gpus else precision
-    if not is_product:
-        return "tf32" if is_cuda and backends.cudnn.allow_tf32 else ""
-    lowest = "bf16" if device == "cpu" else "tf32"
-    return {"high": "tf32", "medium": lowest}.get(torch.get_float32_matmul_precision(), "")
+    return max(_REDUCED.get(precision.of_float32(device, setting), 0.0) for setting in settings)
 
 
 def input_unit(dtype: torch.dtype, reduced: float) -> float:
     return max(unit_of(dtype), reduced if dtype in (torch.float32, torch.complex64) else 0.0)
 
 
-def multiplications(call: Call, results: list[Any]) -> int:
+def multiplications(call: BoundCall, results: list[Any]) -> int:
     """Those of one matrix product or convolution, or 0 for any other call."""
-    family = family_of(call)
-    if family is Family.MATRIX_PRODUCT:
+    arithmetic = arithmetic_of(call)
+    if arithmetic is Arithmetic.MATRIX_PRODUCT:
         left, right = call.tensors()[-2:] if "out" not in call.arguments else call.tensors()[-3:-1]
         return left.numel() * (right.shape[-1] if right.dim() > 1 else 1)
-    if family is Family.CONVOLUTION and (weight := call.get("weight")) is not None:
+    if arithmetic is Arithmetic.CONVOLUTION and (weight := call.get("weight")) is not None:
         output = call.get("grad_output", "grad", default=results[0])
         each_weight_meets = call.get("input") if call.get("transposed") else output
         return int(each_weight_meets.numel() * math.prod(weight.shape[1:]))
@@ -121,9 +101,16 @@ def multiplications(call: Call, results: list[Any]) -> int:
 
 
 def of_result(
-    call: Call, results: list[Any], result: Tensor, types: Collection[torch.dtype], reduced: float
+    call: BoundCall,
+    results: list[Any],
+    result: Tensor,
+    types: Collection[torch.dtype],
+    reduced: float,
 ) -> Rounding:
-    """`types` are those of the call's inexact inputs, as the device got them."""
+    """The rounding to which one result is entitled.
+
+    `types` are those of the call's inexact inputs, as the device got them.
+    """
     if not is_inexact(result):
         return Rounding(0.0)
     # A kernel gains nothing by returning a narrower type than it was given or asked for.
@@ -143,34 +130,34 @@ def of_result(
     return rounding._replace(**_spreading(call, result, unit, accumulator))
 
 
-def _spreading(call: Call, result: Tensor, unit: float, accumulator: float) -> dict[str, Any]:
+def _spreading(call: BoundCall, result: Tensor, unit: float, accumulator: float) -> dict[str, Any]:
     """How far an algorithm may carry one element's rounding.
 
     It is kept as near as can be: trained networks have channels that dwarf the rest, and in a
     narrow type the rounding of those would excuse any error elsewhere.
     """
-    family, in_sums = family_of(call), _TRANSFORMS * accumulator
-    if family is Family.CONVOLUTION:
+    arithmetic, in_sums = arithmetic_of(call), _TRANSFORMS * accumulator
+    if arithmetic is Arithmetic.CONVOLUTION:
         # Winograd's transforms and FFTs work on one channel of one image at a time.
         weight = call.get("weight")
         is_weight = "backward" in call.name and weight is not None and result.shape == weight.shape
         neighbours = math.prod(result.shape[1 if is_weight else 2 :])
         return {"of_largest": in_sums, "of_neighbours": unit, "neighbours": neighbours}
-    if family is Family.CHAIN and "attention" in call.name:
+    if arithmetic is Arithmetic.CHAIN and "attention" in call.name:
         # A row's elements share its weights.
         return {"of_neighbours": max(unit, in_sums), "neighbours": math.prod(result.shape[-1:])}
-    return {"of_largest": max(2 * unit, in_sums)} if family is Family.CHAIN else {}
+    return {"of_largest": max(2 * unit, in_sums)} if arithmetic is Arithmetic.CHAIN else {}
 
 
 def _is_inexact_type(value: Any) -> bool:
     return isinstance(value, torch.dtype) and (value.is_floating_point or value.is_complex)
 
 
-def _terms_and_lanes(call: Call, results: list[Any], result: Tensor) -> tuple[float, int]:
+def _terms_and_lanes(call: BoundCall, results: list[Any], result: Tensor) -> tuple[float, int]:
     """How many terms are added for one element of the result, and into how many partial sums."""
     size, tensors = max(result.numel(), 1), call.tensors()
     if count := multiplications(call, results):
-        is_bias_gradient = family_of(call) is Family.CONVOLUTION and result.dim() == 1
+        is_bias_gradient = arithmetic_of(call) is Arithmetic.CONVOLUTION and result.dim() == 1
         return (tensors[0].numel() if is_bias_gradient else count) / size, 1
     if "attention" in call.name:
         return max(max(tensor.shape[-2:], default=1) for tensor in tensors), 1
@@ -195,7 +182,10 @@ class Shaker:
         return drawn.repeat(-(-count // period))[:count].view(like.shape)
 
     def shake(self, tensor: Tensor, unit: float, name: str = "") -> Tensor:
-        """`name` is the argument's, since two kinds of coordinates need rules of their own."""
+        """Move each value by up to a rounding.
+
+        `name` is the argument's, since two kinds of coordinates need rules of their own.
+        """
         noise = self.noise(tensor).mul_(unit)
         if name == "grid":  # the kernel adds 1 to these, and rounds the sum
             return tensor + noise.mul_(2 + tensor.abs()).to(tensor.dtype)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .calls import Call
+from .calls import BoundCall
 
 _ALONG_A_DIMENSION = {"max", "min", "median", "nanmedian", "kthvalue", "mode", "topk", "sort"}
 _POSITIONS_ONLY = {"argmax", "argmin"}
@@ -22,7 +22,7 @@ def selects(name: str) -> bool:
     return name in _ALONG_A_DIMENSION | _POSITIONS_ONLY or "max_pool" in name and "back" not in name
 
 
-def settle(call: Call, got: list[Any], exact: list[Any], unit: float) -> list[Any]:
+def settle(call: BoundCall, got: list[Any], exact: list[Any], unit: float) -> list[Any]:
     """`exact`, with the device's choice wherever that is as good. All tensors are on the CPU."""
     name = call.name.rstrip("_")
     if name == "torchvision::nms":
@@ -37,7 +37,7 @@ def settle(call: Call, got: list[Any], exact: list[Any], unit: float) -> list[An
     return exact if contested is None else [_any_candidate(call, got[0], exact[0], contested)]
 
 
-def _settle_selection(call: Call, got: list[Any], exact: list[Any]) -> list[Any]:
+def _settle_selection(call: BoundCall, got: list[Any], exact: list[Any]) -> list[Any]:
     has_positions = len(got) == 2 or call.name in _POSITIONS_ONLY
     values, dim = call.get("self"), call.get("dim")
     if not has_positions or call.get("stable") or not values.dim() or not got[-1].numel():
@@ -66,7 +66,7 @@ def _settle_selection(call: Call, got: list[Any], exact: list[Any]) -> list[Any]
     return [picked.where(is_right, wanted), positions] if in_any_order else [*exact[:-1], positions]
 
 
-def _written_twice(call: Call, result: Any) -> Tensor | None:
+def _written_twice(call: BoundCall, result: Any) -> Tensor | None:
     """For an operator that writes at given positions: where it was given one more than once."""
     name = call.name.strip("_").removeprefix("unsafe_").removesuffix("_impl")
     if call.get("accumulate", "reduce") or "value" in call.arguments:
@@ -97,8 +97,8 @@ def _written_twice(call: Call, result: Any) -> Tensor | None:
     return contested
 
 
-def _any_candidate(call: Call, got: Tensor, exact: Tensor, contested: Tensor) -> Tensor:
-    """Any write may come last. It must at least be one of the values that were written."""
+def _any_candidate(call: BoundCall, got: Tensor, exact: Tensor, contested: Tensor) -> Tensor:
+    """Accept any of the values that were written to one place, since any may come last."""
     got = got.to(exact.dtype)
     if not contested.any() or exact.is_complex():
         return got.where(contested, exact)
@@ -106,7 +106,7 @@ def _any_candidate(call: Call, got: Tensor, exact: Tensor, contested: Tensor) ->
     return got.where(contested & torch.isin(got.double(), written), exact)
 
 
-def _is_a_suppression(call: Call, kept: Tensor, unit: float) -> bool:
+def _is_a_suppression(call: BoundCall, kept: Tensor, unit: float) -> bool:
     """Whether greedy suppression keeps these, for some order of ties and rounding of overlaps."""
     from torchvision.ops import box_iou
 

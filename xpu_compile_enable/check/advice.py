@@ -7,9 +7,10 @@ import shlex
 from ..records import events
 from ..records.events import Event
 from ..records.record import Record
+from ..wording import place, short
 from . import changes
 from .findings import Comparison, Difference, Source
-from .wording import AGAINST_SAVED, TWO_CALLS, Wording, place, short
+from .wording import AGAINST_SAVED, TWO_CALLS, Wording
 
 _HOW_TO_SEED = {
     "albumentations": "Give it a seed, as in A.Compose(..., seed=0)",
@@ -32,9 +33,14 @@ def advice(comparison: Comparison, wording: Wording) -> str:
     if changes.on_purpose(comparison):
         return (
             "Other devices and compiled code round differently, so equal bits cannot be expected. "
-            "To learn whether the results are right, run `xpu-compile-enable audit` on the program."
+            "`xpu-compile-enable compare` says whether the difference is more than rounding."
         )
-    if source:
+    is_of_the_data = source.kind == "dataset" if source else difference.cause != "kernel"
+    if comparison.mismatch and not difference.event.determinism and not source:
+        words = _for_result(comparison)
+    elif is_of_the_data and (workers := changes.loader_workers(comparison)):
+        words = _for_workers(comparison, workers)
+    elif source:
         words = _for_source(source, comparison, wording)
     elif difference.draw:
         words = _for_draw(difference, wording)
@@ -44,16 +50,45 @@ def advice(comparison: Comparison, wording: Wording) -> str:
         words = _for_cause(comparison, difference, wording)
         if wording is AGAINST_SAVED:
             on_purpose = "If the code or the data changed on purpose, save a new record."
-            words = f"{on_purpose} To compare a resumed run, use --weights. Otherwise: {words}"
+            if "use --weights" not in words:
+                words = f"{on_purpose} To compare a resumed run, use --weights. Otherwise: {words}"
     if comparison.weights_only and not comparison.resumed_at and _is_at_a_step(difference):
         words += f" To find the operator, run {_command(comparison, wording)}."
     return words.strip()
 
 
+def _for_workers(comparison: Comparison, workers: list[str | None]) -> str:
+    changed = "The number of loader workers changed, from {} to {}.".format(*workers)
+    if comparison.results_agree:
+        return f"{changed} Only with 0 are a data set's operators recorded. Use --weights."
+    return (
+        f"{changed} Each worker has its own random stream, and with 0 the data set draws from the "
+        "main one, so random samples depend on that number. Keep it, or seed each sample from its "
+        "index and the epoch."
+    )
+
+
+def _for_result(comparison: Comparison) -> str:
+    assert comparison.mismatch is not None
+    if comparison.resumed_at:
+        return (
+            "The trained weights agree, so the checkpoint lacks some other state. Save and restore "
+            "every model's state_dict, an averaged copy's too, with its buffers."
+        )
+    if comparison.mismatch.second.kind == events.MODELS:
+        return (
+            "No optimizer changed these. Look for what does, such as an average or a forward pass."
+        )
+    return (
+        "These values were made outside torch's operators. Follow them back, and look for the "
+        "order of a set, an unsorted folder or a generator with no seed."
+    )
+
+
 def _for_source(source: Source, comparison: Comparison, wording: Wording) -> str:
     facts = source.facts
     if source.kind == "generator":
-        return _for_generator(source, wording)
+        return _for_generator(source, comparison.second.options, wording)
     if source.kind == "listing":
         return (
             "Sort the names, as in sorted(os.listdir(folder)). Each file system has its own order."
@@ -91,7 +126,7 @@ def _for_source(source: Source, comparison: Comparison, wording: Wording) -> str
     )
 
 
-def _for_generator(source: Source, wording: Wording) -> str:
+def _for_generator(source: Source, options: dict[str, str], wording: Wording) -> str:
     library = source.facts["library"]
     if not source.file:
         call = "numpy.random.seed(0)" if library == "numpy" else "random.seed(0)"
@@ -106,6 +141,11 @@ def _for_generator(source: Source, wording: Wording) -> str:
         return (
             "--seed derives this generator's seed from its own value, and from the order in which "
             "generators and workers are made. One of those has changed. Give it a seed of its own."
+        )
+    if "--seed" in options:
+        return (
+            f"--seed leaves a private generator of {library} alone, since most of those name a "
+            f"cache or a run. Pass {library} a seed."
         )
     if source.facts["in_batch"] and library in ("numpy", "random"):
         return (  # a constant would give every sample, or every worker, the same numbers
@@ -164,12 +204,29 @@ def _for_cause(comparison: Comparison, difference: Difference, wording: Wording)
         if seeded:
             return "Look before this line for a seed that varies, or a state that is loaded."
         return f"{wording.seeding} torch.manual_seed(0). A torch.Generator needs its own seed."
+    if (
+        any(
+            each and each.flags & events.RECOMPUTED
+            for each in (difference.first, difference.second)
+        )
+        and difference.cause == "control-flow"
+    ):
+        return (
+            "This is a checkpoint's recomputation of the forward pass, which only one of the runs "
+            "makes. To compare a run with checkpointing and one without, use --weights."
+        )
+    if wording is TWO_CALLS and event.flags & events.CARRIED_OVER and difference.cause == "data":
+        return (
+            "The first call changed a tensor that both calls share, such as the weights of a model "
+            "within a bound method's object or a closure. Pass that object as an argument, and "
+            "each call gets its own copy."
+        )
     if difference.cause == "control-flow":
         words = "Find the branch, the loop or the size that decides what runs here."
         if wording is TWO_CALLS:
             words += " If the first call fills a cache, call the function once beforehand."
         return words
-    if comparison.weights_agree:
+    if comparison.results_agree:
         return (
             "If this is only logged, as a time is, it is harmless. To compare the training alone, "
             "use --weights."

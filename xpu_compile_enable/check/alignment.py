@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import difflib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Optional
 
 from ..records import events
 from ..records.events import Event, Site
 from ..records.record import Record
+from ..results.comparing import Mismatch
 
 Numbered = tuple[int, Event]  # with its index in its track
 _Maybe = Optional[Numbered]
 
 _LONGEST_STEP = 100_000  # events that are held at once
 _LONGEST_DIFF = 2000  # events that are searched for matches. The time grows with its square
-_SINCE_VERSION_2 = (events.SAVED, events.SAVED_SAFETENSORS, events.AT_EXIT, events.LISTED)
+_SAVES = (events.SAVED, events.SAVED_SAFETENSORS)
+_OF_THE_WHOLE_PROGRAM = (*_SAVES, events.AT_EXIT, events.LISTED)
 
 
 class Pair(NamedTuple):
@@ -30,8 +32,15 @@ class Pair(NamedTuple):
     fork: tuple[_Maybe, _Maybe] | None = None
 
 
-def align(runs: tuple[Record, Record], track: str) -> Iterator[Pair]:
+def align(runs: tuple[Record, Record], track: str, differing: Sequence[Mismatch]) -> Iterator[Pair]:
+    """Pair the events. A save's values count only if it is among the `differing` results."""
     streams = [_comparable_events(run, track, other) for run, other in (runs, runs[::-1])]
+    if all(run.scope.has_results for run in runs):
+        sides = [each.first for each in differing], [each.second for each in differing]
+        streams = [
+            _with_saves_emptied(stream, but={r.position for r in results if r.track == track})
+            for stream, results in zip(streams, sides)
+        ]
     ends_early = [run.ends_early(track) for run in runs]
     moved: dict[Site, Site] = {}  # lines may have moved since a record was saved
     while True:
@@ -50,13 +59,20 @@ def align(runs: tuple[Record, Record], track: str) -> Iterator[Pair]:
             return
 
 
+def _with_saves_emptied(stream: Iterator[Numbered], but: set[int]) -> Iterator[Numbered]:
+    for index, event in stream:
+        if event.operator in _SAVES and index not in but:
+            event = event._replace(input_shapes="", output_shapes="", inputs=[], outputs=[])
+        yield index, event
+
+
 def _comparable_events(run: Record, track: str, other: Record) -> Iterator[Numbered]:
-    """Without the events that the other record is too old to have."""
+    """The track's events, without the kinds that the other record cannot have."""
     numbered = enumerate(run.events(track))
-    if min(run.version, other.version) > 1:
+    if run.scope.has_whole_program and other.scope.has_whole_program:
         return numbered
-    left_out = [*_SINCE_VERSION_2]
-    # Version 1 put the steps of every thread among the main one's events.
+    left_out = [*_OF_THE_WHOLE_PROGRAM]
+    # Such a record has the steps of every thread among the main one's events.
     summaries = [*run.processes.items(), *other.processes.items()]
     if any(name.startswith(f"{track}, thread") and each.steps for name, each in summaries):
         left_out.append(events.WEIGHTS)
@@ -87,7 +103,7 @@ def _call(numbered: Numbered) -> tuple[str, str]:
 
 
 def _diff(one: list[Numbered], other: list[Numbered], moved: dict[Site, Site]) -> Iterator[Pair]:
-    """Sites break the ties: one loader's draw of a seed looks just like another's."""
+    """Pair two steps that differ. Sites break the ties, as between two loaders' draws of a seed."""
     old = [moved.get(event.site, event.site) for _, event in one]
     new = [event.site for _, event in other]
     shared = set(old) & set(new)

@@ -7,7 +7,7 @@ from .findings import Comparison
 
 # These say that the code or its arguments may have changed. The others change bits by themselves.
 _OF_THE_CODE = ("command", "git commit", "git tree", "loader workers")
-_KNOWN_TO_VERSION_1 = (
+_IN_EVERY_RECORD = (
     "--seed",
     "--simulate",
     "processes",
@@ -20,9 +20,9 @@ _KNOWN_TO_VERSION_1 = (
 def between(first: Record, second: Record) -> dict[str, list[str | None]]:
     """Each thing that differs, with its value in each run, or None where a run lacked it."""
     old, new = _circumstances(first), _circumstances(second)
-    if first.version == 1:
+    if not first.scope.has_whole_program:
         new = {**_packages(second), **new}
-        new = {name: value for name, value in new.items() if name in (*old, *_KNOWN_TO_VERSION_1)}
+        new = {name: value for name, value in new.items() if name in (*old, *_IN_EVERY_RECORD)}
     # Whether a package is imported at all can depend on a cache.
     old_packages, new_packages = _packages(first), _packages(second)
     for name in sorted(old_packages.keys() & new_packages.keys()):
@@ -35,12 +35,17 @@ def can_change_bits(comparison: Comparison) -> bool:
     return any(name not in _OF_THE_CODE for name in between(comparison.first, comparison.second))
 
 
+def loader_workers(comparison: Comparison) -> list[str | None] | None:
+    """The two runs' numbers of loader workers, if they differ."""
+    return between(comparison.first, comparison.second).get("loader workers")
+
+
 def on_purpose(comparison: Comparison) -> str | None:
     """Words for a change that is bound to change the bits: of the device, or of compiling."""
     if not comparison.difference:
         return None
     runs = comparison.first, comparison.second
-    old, new = (", ".join(sorted(_devices(run) - {"cpu"})) or "cpu" for run in runs)
+    old, new = (", ".join(sorted(run.devices - {"cpu"})) or "cpu" for run in runs)
     if old != new:
         return f"one computed on {old}, and the other on {new}"
     changed = between(*runs)
@@ -52,14 +57,6 @@ def on_purpose(comparison: Comparison) -> str | None:
     return None
 
 
-def _devices(run: Record) -> set[str]:
-    if run.version > 1:
-        lists = (each.environment.get("computed on", "") for each in run.processes.values())
-        return {name for names in lists for name in names.split(", ") if name}
-    shapes = "".join({e.output_shapes for track in run.processes for e in run.events(track)})
-    return {name for name in ("cuda", "xpu") if f" on {name}" in shapes}
-
-
 def _circumstances(run: Record) -> dict[str, str]:
     ranks = [name for name, summary in run.processes.items() if summary.crew is None]
     found = {**run.options, **run.origin, "processes": str(len(ranks) or 1)}
@@ -69,8 +66,8 @@ def _circumstances(run: Record) -> dict[str, str]:
                 if found.setdefault(key, value) != value:
                     found[f"{key} of {name}"] = value
     found = {key: value for key, value in found.items() if not key.startswith("computed on")}
-    if run.version > 1:
-        found["device"] = ", ".join(sorted(_devices(run) - {"cpu"})) or "cpu"
+    if run.scope.has_whole_program:
+        found["device"] = ", ".join(sorted(run.devices - {"cpu"})) or "cpu"
     if workers := sorted({clue.facts["workers"] for clue in run.clues("loader")}):
         found["loader workers"] = ", ".join(map(str, workers))
     return found

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -23,40 +24,54 @@ def members(run: Record, crew: str) -> list[str]:
 
 
 def extra_results(runs: tuple[Record, Record], crew: str, difference: Difference) -> int:
-    """How many of this difference's two results no worker of the other run has."""
+    """How many of this difference's two results the crew has less often in the other run."""
     first, second = difference.first, difference.second
     if first is None or second is None or second.operator == events.AT_EXIT:
         return 0
-    known = [{_result(event) for _, (_, event) in _events(run, crew)} for run in runs]
-    return (_result(second) not in known[0]) + (_result(first) not in known[1])
+    one, other = (_counts(run, crew) for run in runs)
+    return (_result(first) in one - other) + (_result(second) in other - one)
 
 
 def difference_in(runs: tuple[Record, Record], crew: str) -> Difference | None:
     """The first result that the crew has in only one of the runs."""
-    known = [{_result(event) for _, (_, event) in _events(run, crew)} for run in runs]
-    extras: list[dict[str, _Extra]] = [{}, {}]  # the first of each operator
-    for run, found, others in zip(runs, extras, known[::-1]):
+    counts = [_counts(run, crew) for run in runs]
+    # For each run, each operator's first result that the other run lacks, or has less often.
+    extras: list[dict[str, _Extra]] = [{}, {}]
+    surpluses: list[dict[str, _Extra]] = [{}, {}]
+    for place, run in enumerate(runs):
+        own, others = counts[place], counts[1 - place]
         for track, numbered in _events(run, crew):
-            if _result(numbered[1]) not in others and _matters(runs, run, track):
-                found.setdefault(numbered[1].operator, _Extra(track, numbered))
+            result, operator = _result(numbered[1]), numbered[1].operator
+            if own[result] > others[result] and _matters(runs, run, track):
+                found = surpluses if others[result] else extras
+                found[place].setdefault(operator, _Extra(track, numbered))
 
-    for operator, (track, other) in extras[1].items():
-        if operator in extras[0]:
-            one = extras[0][operator].numbered
+    # A new result may stand in the place of one that other workers computed too.
+    firsts, seconds = ({**surpluses[place], **extras[place]} for place in (0, 1))
+    for operator in {**extras[1], **extras[0]}:
+        if operator in firsts and operator in seconds:
+            one, (track, other) = firsts[operator].numbered, seconds[operator]
             cause = cause_of(one, other) if one[1].input_shapes == other[1].input_shapes else None
             return Difference(cause or "control-flow", track, one[1], other[1], other[0])
-    for place, found in enumerate(extras):
+    for place, alone in enumerate(extras):
         other_run = runs[1 - place]
         # A worker that was ended may simply not have got so far.
-        if found and not any(other_run.processes[name].cut for name in members(other_run, crew)):
-            track, (position, event) = next(iter(found.values()))
+        if alone and not any(other_run.processes[name].cut for name in members(other_run, crew)):
+            track, (position, event) = next(iter(alone.values()))
             first, second = (None, event) if place else (event, None)
             return Difference("control-flow", track, first, second, position)
     return None
 
 
+def _counts(run: Record, crew: str) -> collections.Counter[int]:
+    return collections.Counter(_result(event) for _, (_, event) in _events(run, crew))
+
+
 def _matters(runs: tuple[Record, Record], run: Record, track: str) -> bool:
-    """When a run is stopped, its helpers are ahead by chance. Their results count where used."""
+    """Whether a helper's difference counts.
+
+    When a run is stopped, its helpers are ahead by chance. Their results count where used.
+    """
     return bool(run.processes[track].steps) or not any(each.stopped for each in runs)
 
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ..records.events import Event, Site
 from ..records.record import Record
+from ..results.comparing import Mismatch
 
 Line = tuple[str, int]  # a file, and a line's number in it
 
@@ -17,6 +18,7 @@ class Draw(NamedTuple):
     run: int  # 0 for the first
     site: Site
     what: str  # the operator, or "a DataLoader"
+    position: int = -1  # where the second run was in its track
 
 
 class Difference(NamedTuple):
@@ -62,3 +64,7 @@ class Comparison(NamedTuple):
     earlier: Sequence[Difference] = ()  # differences that did not reach the weights
     weights_only: bool = False
     resumed_at: int = 0  # the saved run's step with which this run's first one was lined up
+    mismatch: Mismatch | None = None  # the first result that differs
+    excused: Sequence[Mismatch] = ()  # results that differ only in their bookkeeping
+    results_agree: bool = False  # some were compared, and neither they nor any weights differ
+    notes: Sequence[str] = ()  # about how the runs were made

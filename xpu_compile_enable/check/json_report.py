@@ -1,4 +1,4 @@
-"""A verdict as JSON. docs/check.md lists the keys, and each of them is a promise."""
+"""A verdict as JSON. docs/reference/json.md lists the keys, and each of them is a promise."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ def without_verdict(summaries: Collection[Summary]) -> dict[str, Any]:
         "changed": {},
         "obstacles": [obstacle._asdict() for obstacle in report.obstacles(summaries)],
         "weights_agree": None,
+        "results_agree": None,
         "resumed_at": None,
     }
 
@@ -42,14 +43,19 @@ def of_comparison(comparison: Comparison, wording: Wording) -> dict[str, Any]:
         "notes": notes.of_run(comparison.second, comparison),
         "changed": changes.between(comparison.first, comparison.second),
         "weights_agree": comparison.weights_agree if has_weights else None,
+        "results_agree": _results_agree(comparison) if has_weights or comparison.mismatch else None,
         "resumed_at": comparison.resumed_at or None,
     }
+
+
+def _results_agree(comparison: Comparison) -> bool:
+    return comparison.results_agree or not comparison.difference
 
 
 def _difference(comparison: Comparison, wording: Wording) -> dict[str, Any]:
     difference, source = comparison.difference, comparison.source
     assert difference is not None
-    draw = difference.draw
+    draw, mismatch = difference.draw, comparison.mismatch
     is_named = source and source.file and not changes.on_purpose(comparison)
     return {
         **_operator(difference),
@@ -61,6 +67,13 @@ def _difference(comparison: Comparison, wording: Wording) -> dict[str, Any]:
         else None,
         "draw": draw and {"run": draw.run + 1, **_place(*draw.site[:2])},
         "state": difference.state,
+        "result": mismatch
+        and {
+            "kind": mismatch.second.kind,
+            "path": mismatch.second.path or None,
+            **_place(mismatch.second.file, mismatch.second.line),
+            "fields": mismatch.fields,
+        },
         "earlier": [_operator(each) for each in comparison.earlier[:20]],
     }
 

@@ -8,11 +8,12 @@ from collections.abc import Iterable
 from ..records import events
 from ..records.events import Event, Obstacle, Summary
 from ..records.record import Record
+from ..wording import clipped, code_at, count, filled, place, short, some, table
 from . import changes, notes
 from .advice import advice
 from .causes import differing_inputs
 from .findings import Comparison, Difference, Source
-from .wording import Wording, clipped, code_at, count, filled, place, short, table
+from .wording import Wording
 
 _Rows = list[tuple[str, str]]
 
@@ -26,8 +27,9 @@ _OBSTACLES = {
     "missing-operator": "Operators that XPU lacks in this torch",
     "float64": "float64 on the device, which Arc A-series GPUs refuse",
     "large-allocation": "Single allocations of 4 GiB or more, which Arc A-series GPUs refuse",
+    "cuda-leftover": "Leftovers of CUDA, which do nothing on XPU. Under such an autocast, the "
+    "program trains\nin float32. Write `xpu` for `cuda`",
 }
-_MOST_EARLIER = 3
 
 
 def text(comparison: Comparison, wording: Wording) -> str:
@@ -85,15 +87,23 @@ def _headline(comparison: Comparison, wording: Wording) -> str:
     if comparison.resumed_at:
         resumed = f"This run resumes the saved one at step {comparison.resumed_at}.\n"
     if not comparison.difference:
+        extent = "" if comparison.second.stopped else f", {steps}"
+        verdict = (
+            f"REPEATABLE for the first {steps}." if comparison.second.stopped else "REPEATABLE."
+        )
         if comparison.weights_only:
-            return f"REPEATABLE. {resumed}The weights agree in every bit: {steps}."
-        return f"REPEATABLE. {wording.both} agree in every bit: {operators}, {steps}."
+            return f"{verdict} {resumed}The results agree in every bit: {steps}."
+        return f"{verdict} {wording.both} agree in every bit: {operators}{extent}."
     if purpose := changes.on_purpose(comparison):
-        return f"NOT REPEATABLE. {wording.both} differ on purpose: {purpose}. Use `audit` instead."
+        return f"NOT REPEATABLE. {wording.both} differ on purpose: {purpose}. Use `compare`."
+    if comparison.results_agree:
+        return f"The results agree after {steps}, but the operators are NOT REPEATABLE:"
+    if comparison.mismatch and not comparison.difference.event.determinism:
+        return f"NOT REPEATABLE. {resumed}The results differ here:"
     if comparison.weights_only:
         return f"NOT REPEATABLE. {resumed}The weights differ here:"
     if comparison.weights_agree:
-        return f"NOT REPEATABLE, but the weights agree after {steps}. Something else differs:"
+        return f"NOT REPEATABLE, but the weights agree after {steps}. What is saved differs:"
     if comparison.earlier:
         return "NOT REPEATABLE. This is the first difference that changes the result:"
     until = f"agree for {operators}, and then differ" if comparison.operators else "differ at once,"
@@ -142,6 +152,11 @@ def _rows(comparison: Comparison, difference: Difference, words: Wording) -> _Ro
     if draw := difference.draw:
         rows.append(("draw", f"only {words.run(draw.run)}: {draw.what} at {place(*draw.site[:2])}"))
         rows.append(("", code_at(*draw.site[:2])))
+    if (mismatch := comparison.mismatch) and not comparison.weights_differ_after:
+        result = mismatch.second
+        saved = f"saved to {short(result.path) or 'memory'} at {place(result.file, result.line)}"
+        rows.append(("result", "the models at the end" if result.kind == events.MODELS else saved))
+        rows.append(("differs in", some(filter(None, mismatch.fields))))
     if comparison.weights_differ_after and event.operator != events.AT_EXIT:
         after = count(comparison.weights_differ_after, "optimizer step")
         rows.append(("weights", f"differ after {after}"))
@@ -157,6 +172,7 @@ def _operator_rows(difference: Difference, words: Wording) -> _Rows:
     rows = [
         ("operator", event.operator),
         ("pass", site.backward and "backward; the line and the module are its forward's"),
+        ("pass", "a checkpoint's recomputation" * bool(event.flags & events.RECOMPUTED)),
         ("line", place(site.file, site.line)),
         ("", code_at(site.file, site.line)),
         ("through", short(site.inner)),
@@ -177,7 +193,7 @@ def _operator_rows(difference: Difference, words: Wording) -> _Rows:
 def _step_rows(difference: Difference, words: Wording) -> _Rows:
     if not (difference.first and difference.second):
         return [("ended", f"{words.run(int(difference.second is None))}, while the other went on")]
-    if difference.event.operator == events.AT_EXIT:
+    if difference.event.operator != events.WEIGHTS:
         return []
     return [("differed before", ", ".join(difference.state or ["nothing else that is recorded"]))]
 
@@ -197,21 +213,18 @@ def _differing_tensors(first: Event, second: Event) -> str:
 
 
 def _earlier(comparison: Comparison) -> str:
-    places = list(
-        dict.fromkeys(f"{place(*each.line)} ({each.cause})" for each in comparison.earlier)
-    )
-    more = f" and {len(places) - _MOST_EARLIER} more" if len(places) > _MOST_EARLIER else ""
-    listed = ", ".join(places[:_MOST_EARLIER])
-    return f"These differ earlier, but were not seen to reach the result: {listed}{more}."
+    places = some(f"{place(*each.line)} ({each.cause})" for each in comparison.earlier)
+    return f"These differ earlier, but were not seen to reach the result: {places}."
 
 
 def _remarks(run: Record, comparison: Comparison | None) -> list[str]:
     paragraphs = [*map(filled, notes.of_run(run, comparison))]
     if "--simulate" in run.options and not run.run.weights_only:
         all_clear = (
-            "The simulated XPU met no missing operator, no float64 and no allocation of 4 GiB."
+            "The simulated XPU met no missing operator, no float64, no allocation of 4 GiB and no\n"
+            "leftover of CUDA."
         )
         paragraphs.append(
-            obstacles_text(run.processes.values()) or all_clear * notes.ran_on_xpu(run)
+            obstacles_text(run.processes.values()) or all_clear * ("xpu" in run.devices)
         )
     return [*filter(None, paragraphs)]

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import shlex
 import shutil
 import subprocess
-import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..launch import supervisor
+from .._core import masking
 from ..launch.command import LaunchError
 from ..launch.mailbox import Limit
-from ..launch.supervisor import Outcome, Program
+from ..launch.supervisor import Outcome, Program, Supervisor
 from ..recording import gathering
 from ..records.events import Summary
 from ..records.record import Record, Run
@@ -31,6 +30,7 @@ class RunFailed(LaunchError):
 class Recorded(NamedTuple):
     record: Record
     unseen: list[str]  # sentences about what it lacks
+    created: Sequence[str] = ()  # the paths that the run made, apart from downloads and caches
 
 
 class Runner(NamedTuple):
@@ -39,10 +39,10 @@ class Runner(NamedTuple):
     origin: dict[str, str]
     limit: Limit | None
     weights_only: bool
-    scratch: Path
+    supervisor: Supervisor
 
-    def record(self, title: str, earlier: Record | None) -> Recorded:
-        """`earlier` is the run that this one will be compared with."""
+    def record(self, title: str, earlier: Record | None, without: Sequence[str] = ()) -> Recorded:
+        """Record a run to compare with `earlier`. The paths in `without` are away meanwhile."""
         began = time.time_ns() - _CLOCK_LAG
         fill = 1 if earlier and earlier.run.fill != 1 else 0
         request = {
@@ -51,9 +51,8 @@ class Runner(NamedTuple):
             "find_obstacles": "--simulate" in self.options,
             "files_since": earlier.run.began if earlier and earlier.run.began else began,
         }
-        folder = Path(tempfile.mkdtemp(dir=self.scratch))
-        outcome = supervisor.supervise(
-            self.program, "check", request, limit=self.limit, folder=folder, title=title
+        outcome = self.supervisor.run(
+            self.program, "check", request, limit=self.limit, title=title, without=without
         )
         if problem := self._problem_with(outcome, title):
             summaries = [*map(gathering.summary_of, outcome.tracks.values())]
@@ -62,9 +61,9 @@ class Runner(NamedTuple):
             raise RunFailed("\n\n".join(parts), summaries)
         run = Run(self.weights_only, fill, began, time.time_ns())
         record = gathering.gather(
-            folder, outcome.tracks, run, self.options, self.origin, outcome.notes
+            outcome.folder, outcome.tracks, run, self.options, self.origin, outcome.notes
         )
-        return Recorded(record, outcome.unseen)
+        return Recorded(record, outcome.unseen, outcome.created)
 
     def _problem_with(self, outcome: Outcome, title: str) -> str:
         if outcome.failure:
@@ -80,7 +79,7 @@ class Runner(NamedTuple):
 
 def origin_of(words: list[str]) -> dict[str, str]:
     """The command, and the commit of the repository that holds its script or this folder."""
-    origin = {"command": shlex.join(words)}
+    origin = {"command": masking.masked_command(words)}
     scripts = (Path(word) for word in words if word.endswith((".py", ".sh", ".ipynb")))
     folder = next((script.parent for script in scripts if script.is_file()), Path())
     if commit := _git(folder, "rev-parse", "--verify", "HEAD"):

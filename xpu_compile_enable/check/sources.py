@@ -1,21 +1,25 @@
 """The line of the user's that a difference comes from. It is named only on evidence.
 
-A suspect has to differ between the runs, be used before the difference, and be connected to it:
-through the batch that differs, or through the names in the source.
+A suspect has to differ between the runs, and the run has to show that it led to the difference.
+
+A generator   drew while the differing batch was fetched, drew on the differing line, or drew the
+              very values that differ. For a global one, it is enough that it drew earlier.
+A listing     had its order kept, by a data set or by opening the files in turn.
+A file        was read just where the runs part.
 """
 
 from __future__ import annotations
 
 import collections
 import functools
+import zlib
 from collections.abc import Iterable
 
 from ..records import events
 from ..records.events import Clue, Event
 from ..records.record import Record
 from . import suspects
-from .code_flow import CodeFlow
-from .findings import Difference, Line, Source
+from .findings import Difference, Source
 from .tracing import Root, Trace
 
 _Runs = tuple[Record, Record]
@@ -37,25 +41,25 @@ def explain(runs: _Runs, trace: Trace, traces: list[Trace]) -> tuple[Root, Sourc
 
 
 def explain_weights(runs: _Runs, difference: Difference, resumed_at: int) -> Source | None:
-    """With no operator to start from, a suspect has to be connected to a backward pass."""
+    """The source of weights that differ. With no operators, only a loader gives evidence."""
     case = _Case(runs, difference)
-    found = [*suspects.listings(*runs)]
-    if not resumed_at:  # a resumed run reads its checkpoint, and makes its generators anew
-        found += [*suspects.generators(*runs), *suspects.files(*runs)]
-    starts = case.code.lines_that_call("backward") | {difference.line}
-    return case.first_connected(found, starts) or (None if resumed_at else case.unseeded_global())
+    found = suspects.unsorted_listings(*runs)
+    if not resumed_at:  # a resumed run makes its generators anew
+        found += [*case.generators_of_batches(), *case.global_generators()]
+    return case.first_earlier(found) or (None if resumed_at else case.unseeded_global())
+
+
+def explain_result(runs: _Runs, difference: Difference) -> Source | None:
+    """The source of a result that differs, though the operators before it agree."""
+    case = _Case(runs, difference)
+    return case.sharp_source() or case.unseeded_global()
 
 
 class _Case:
     def __init__(self, runs: _Runs, difference: Difference) -> None:
         self._runs, self._difference = runs, difference
         self._event = difference.event
-
-    @functools.cached_property
-    def code(self) -> CodeFlow:
-        clues = self._runs[1].clues("generator", "listing", "file", "fetch", "loader")
-        files = {file for clue in clues for file, _ in clue.stack}
-        return CodeFlow([*files, self._event.site.file])
+        self._generators = [clue for clue in suspects.generators(*runs) if clue.stack]
 
     def sharp_source(self) -> Source | None:
         difference = self._difference
@@ -64,31 +68,43 @@ class _Case:
         if difference.cause == "kernel":
             return None
         if difference.cause == "random-state":
-            return self._torch_generator() or self._file_behind_the_draw()
-        found = [
-            *(clue for clue in suspects.generators(*self._runs) if not clue.facts["is_torch"]),
-            *suspects.listings(*self._runs),
-            *suspects.files(*self._runs),
-        ]
-        if self._batch and (in_batch := [c for c in found if c.stack and c.facts.get("in_batch")]):
+            draw = difference.draw
+            return self._torch_generator() or (draw and self._file_read_at(draw.position))
+        if self._batch and (in_batch := self.generators_of_batches()):
             return suspects.as_source(in_batch[0])
-        if self._batch and self._has_same_indices() and self._batch[1].stack:
-            return self.first_connected(found, [self._batch[1].stack[0]])
-        lines = [
-            (each.site.file, each.site.line)
-            for each in (difference.first, difference.second)
-            if each
+        found = [
+            *self._generators_that_drew_it(),
+            *suspects.unsorted_listings(*self._runs),
+            *(clue for clue in self.global_generators() if not clue.facts["is_torch"]),
         ]
-        return self.first_connected(found, lines) or self._file_at_the_fork()
+        return self.first_earlier(found) or self._file_read_at(difference.position)
 
-    def first_connected(self, clues: Iterable[Clue], lines: Iterable[Line]) -> Source | None:
-        upstream = self.code.upstream_of(lines)
-        for clue in clues:
-            # Any library may draw from a global generator, so no name need lead to it.
-            is_global = clue.facts.get("is_global") or clue.facts.get("is_torch")
-            if clue.stack and self._is_earlier(clue) and (is_global or upstream & {*clue.stack}):
-                return suspects.as_source(clue)
-        return None
+    def first_earlier(self, clues: Iterable[Clue]) -> Source | None:
+        return next(map(suspects.as_source, filter(self._is_earlier, clues)), None)
+
+    def global_generators(self) -> list[Clue]:
+        return [c for c in self._generators if c.facts["is_global"] or c.facts["is_torch"]]
+
+    def generators_of_batches(self) -> list[Clue]:
+        drawn = self._that_made(c for c in self._runs[1].clues("draw") if c.facts["in_batch"])
+        used = (c for c in self._generators if c.facts.get("in_batch") or c in drawn)
+        return [
+            c._replace(facts={**c.facts, "in_batch": True}) for c in used if not c.facts["is_torch"]
+        ]
+
+    def _generators_that_drew_it(self) -> list[Clue]:
+        numbers = self._event.numbers.replace("[", "").replace("]", "").split(", ")
+        values = {*self._event.inputs, *(zlib.crc32(number.encode()) for number in numbers)}
+        return self._that_made(
+            draw
+            for draw in self._runs[1].clues("draw")
+            if self._difference.line in draw.stack[: 1 if self._event.site.inner else None]
+            or values.intersection(draw.facts["values"])
+        )
+
+    def _that_made(self, draws: Iterable[Clue]) -> list[Clue]:
+        seeds = {seed for draw in draws for seed in draw.facts["seeds"]}
+        return [clue for clue in self._generators if clue.digest in seeds]
 
     def root_upstream(self, root: Root, trace: Trace, traces: list[Trace]) -> Root | None:
         """An earlier root whose values left torch, or their thread, and came back as this one."""
@@ -103,16 +119,10 @@ class _Case:
                 if each.counts and (other is not trace or each.number < root.number)
             ]:
                 return min(origins, key=lambda each: each.number)
-        upstream = self.code.upstream_of([self._difference.line])
-        for earlier in trace.roots:
-            if earlier.number >= root.number:
-                break
-            # Within a trainer, all is on one line of the user's, and a logged time is harmless.
-            site, cause = earlier.difference.event.site, earlier.difference.cause
-            is_fault = cause in ("kernel", "random-state") and not self._has_same_samples()
-            if (is_fault or (cause == "data" and not site.inner)) and earlier.lines & upstream:
-                return earlier
-        return None
+        if self._has_same_samples():
+            return None
+        earlier = (each for each in trace.roots if each.number < root.number)
+        return next(filter(_is_a_fault, earlier), None)
 
     def order(self) -> Source | None:
         """Whether this operator, at this line, met the same values in another order."""
@@ -155,11 +165,11 @@ class _Case:
         return Source("dataset", file, line, facts)
 
     def unseeded_global(self) -> Source | None:
-        """No line seeded it, so this is a hint for the advice."""
+        """Find a global generator that drew with no seed. It has no line, so it is only a hint."""
         if self._difference.cause in ("kernel", "random-state"):
             return None
         never_seeded = (clue for clue in suspects.generators(*self._runs) if not clue.stack)
-        return next(map(suspects.as_source, filter(self._is_earlier, never_seeded)), None)
+        return self.first_earlier(never_seeded)
 
     @functools.cached_property
     def _batch(self) -> tuple[Clue, Clue] | None:
@@ -176,13 +186,9 @@ class _Case:
             for old, new in pairs
             if new.facts["number"] in read or difference.position < new.position
         ]
-        # Arrays and numbers in a batch leave no trace on their way to an operator.
-        if (
-            pairs
-            and not arrivals
-            and self.code.upstream_of([difference.line]) & {*pairs[-1][1].stack}
-        ):
-            arrivals = pairs[-1:]
+        # The arrays and numbers of a batch enter torch later, and leave no trace on their way.
+        if not arrivals and self._event.operator in (events.NEW_TENSOR, events.SHARED_ARRAY):
+            arrivals = [pair for pair in pairs[-1:] if pair[1].facts.get("has_plain_data")]
         for arrival in arrivals:
             old, new = (
                 next((each for each in run.clues("fetch") if each.digest == batch.digest), None)
@@ -193,7 +199,7 @@ class _Case:
         return None
 
     def _has_same_indices(self) -> bool:
-        """If not, the sampler is at fault and the data set is not."""
+        """Whether both runs fetched the same samples. If not, the sampler is at fault."""
         assert self._batch is not None
         return self._batch[0].facts["indices"] == self._batch[1].facts["indices"]
 
@@ -208,29 +214,13 @@ class _Case:
         first, second = self._difference.first, self._difference.second
         if not (first and second) or [*first.state] == [*second.state]:
             return None
-        seeded = suspects.generators(*self._runs)
-        mine = (c for c in seeded if c.facts["is_torch"] and c.digest in second.state)
+        mine = (c for c in self._generators if c.facts["is_torch"] and c.digest in second.state)
         return next(map(suspects.as_source, mine), None)
 
-    def _file_behind_the_draw(self) -> Source | None:
-        """A run that finds a cache skips the draws that would have built it."""
-        draw = self._difference.draw
-        if draw is None:
-            return None
-        files = suspects.files(*self._runs)
-        # The two branches of one `if` fill the same name.
-        users = self.code.downstream_of((draw.site.file, draw.site.line))
-        return self.first_connected(files, users)
-
-    def _file_at_the_fork(self) -> Source | None:
-        if self._difference.cause != "control-flow":
-            return None
-        here = self._difference.process, self._difference.position
+    def _file_read_at(self, position: int) -> Source | None:
+        here = self._difference.process, position
         read = (clue for clue in suspects.files(*self._runs) if (clue.track, clue.position) == here)
-        first = self._difference.first
-        return first and self.first_connected(
-            read, self.code.downstream_of((first.site.file, first.site.line))
-        )
+        return next(map(suspects.as_source, read), None)
 
     def _is_earlier(self, clue: Clue) -> bool:
         if clue.track != self._difference.process:
@@ -242,6 +232,13 @@ class _Case:
         return clue.step <= self._event.step
 
 
+def _is_a_fault(root: Root) -> bool:
+    """Whether it needs mending whatever it leads to, and may have steered the program's Python."""
+    if root.difference.cause == "data":
+        return bool(root.difference.event.flags & events.CARRIED_OVER)
+    return root.has_left_torch and root.difference.cause in ("kernel", "random-state")
+
+
 def _values_of(event: Event) -> tuple[int, ...]:
     return tuple(sorted(event.inputs))
 
@@ -249,7 +246,7 @@ def _values_of(event: Event) -> tuple[int, ...]:
 def _is_reordered(
     one: list[tuple[int, ...]], other: list[tuple[int, ...]], *, is_cut: bool
 ) -> bool:
-    """A run that was stopped has seen only some of the values. Then half have to be shared."""
+    """Whether they hold the same values. Of a run that was stopped, half have to be shared."""
     counts = collections.Counter(one), collections.Counter(other)
     if counts[0] == counts[1]:
         return bool(one) and all(one)

@@ -7,46 +7,49 @@ from typing import Any
 
 from ..records.events import Clue
 from ..records.record import Record
-from .code_flow import CodeFlow
-from .findings import Line, Source
+from .findings import Source
 
 
 def generators(first: Record, second: Record) -> list[Clue]:
     """Those of the second run that drew, and whose line never gave a seed of the first run's."""
-    if first.version == 1:
-        return [clue for clue in second.clues("generator") if clue.facts["seeded_by"] == "nothing"]
+    if not first.scope.has_whole_program:
+        return unseeded(second)
     return _unmatched(first, second, "generator")
 
 
-def files(first: Record, second: Record) -> list[Clue]:
-    """Those that the first run wrote, and that it did not itself read as they are now."""
+def unseeded(run: Record) -> list[Clue]:
+    """The generators that drew, though nothing had seeded them."""
+    return [clue for clue in run.clues("generator") if clue.facts["seeded_by"] == "nothing"]
+
+
+def borrowed_files(first: Record, second: Record) -> list[Clue]:
+    """Those that the first run wrote, and the second one read."""
     began, ended = first.run.began, first.run.ended
-    return [clue for clue in _unmatched(first, second, "file") if began <= clue.digest <= ended]
+    return [clue for clue in second.clues("file") if began <= clue.digest <= ended]
+
+
+def files(first: Record, second: Record) -> list[Clue]:
+    """Those of `borrowed_files` that the first run did not itself read as they are now."""
+    unmatched = {(clue.subject, clue.digest) for clue in _unmatched(first, second, "file")}
+    return [c for c in borrowed_files(first, second) if (c.subject, c.digest) in unmatched]
 
 
 def listings(first: Record, second: Record) -> list[Clue]:
-    """Those that gave the same names as in the first run, in another order that nobody sorts."""
+    """Those that gave the same names as in the first run, in another order."""
     orders = collections.defaultdict(set)
     for clue in first.clues("listing"):
         orders[clue.facts["names"]].add(clue.digest)
     return [
         clue
         for clue in second.clues("listing")
-        if clue.digest not in orders.get(clue.facts["names"], [clue.digest]) and is_unsorted(clue)
+        if clue.digest not in orders.get(clue.facts["names"], [clue.digest])
     ]
 
 
-def is_unsorted(listing: Clue) -> bool:
-    """Whether the program goes on with the names as they came. Its source has to show that."""
-    lines: list[Line] = [*listing.stack]
-    if listing.inner:
-        file, _, number = listing.inner.rpartition(":")
-        lines.insert(0, (file, int(number)))
-    code = CodeFlow(file for file, _ in lines)
-    direct = lines[:2]  # a helper may leave the sorting to its caller
-    return code.can_read(lines[0]) and not (
-        code.is_sorted_later(lines[0]) or any(map(code.sorts_at, direct))
-    )
+def unsorted_listings(first: Record, second: Record) -> list[Clue]:
+    """Those of `listings` whose order the program was seen to keep."""
+    kept = {clue.digest for clue in second.clues("kept-order")}
+    return [clue for clue in listings(first, second) if clue.digest in kept]
 
 
 def as_source(clue: Clue) -> Source:
@@ -64,7 +67,10 @@ def as_source(clue: Clue) -> Source:
 
 
 def _unmatched(first: Record, second: Record, kind: str) -> list[Clue]:
-    """One match clears a whole line: only its first few clues are kept, and timing picks them."""
+    """The second run's clues, apart from each line that gave one of the first run's.
+
+    One match clears a whole line, as only its first few clues are kept, and timing picks them.
+    """
     known = {clue.digest for clue in first.clues(kind)}
     clues = [*second.clues(kind)]
     cleared = {tuple(clue.stack) for clue in clues if clue.digest in known}

@@ -11,7 +11,7 @@ from ..records import events
 from ..records.events import Event
 from .alignment import Numbered, Pair
 from .causes import HOLD_WEIGHTS, cause_of, differing_inputs, is_known_by_origin
-from .findings import Difference, Draw, Line
+from .findings import Difference, Draw
 
 _COLLECTIVES = ("c10d::", "_c10d_functional::")
 _RESULTS = (events.SAVED, events.SAVED_SAFETENSORS, events.RETURNED, events.ARGUMENTS)
@@ -23,7 +23,8 @@ class Reach(enum.IntEnum):
 
     WEIGHTS = 0
     A_RESULT = 1
-    NOTHING = 2
+    PYTHON = 2  # the program took the values out of torch, as to print them
+    NOTHING = 3
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,7 +36,7 @@ class Root:
     collectives: int  # before it. One rank's difference reaches the others through them
     # An array may be an empty buffer, so its values count only once they change a result.
     counts: bool = False
-    lines: set[Line] = dataclasses.field(default_factory=set)  # at which it showed
+    has_left_torch: bool = False
 
 
 @dataclasses.dataclass
@@ -47,8 +48,12 @@ class Trace:
     values: dict[int, Root] = dataclasses.field(default_factory=dict)  # the second run's differing
 
 
-def trace(track: str, pairs: Iterator[Pair], *, stop_at_first: bool) -> Trace:
-    tracer = _Tracer(track)
+def trace(track: str, pairs: Iterator[Pair], to_numpy: set[int], *, stop_at_first: bool) -> Trace:
+    """Follow the differences between two runs back to their roots.
+
+    `to_numpy` are the second run's events whose results the program took as arrays.
+    """
+    tracer = _Tracer(track, to_numpy)
     found = tracer.found
     for pair in pairs:
         tracer.visit(pair)
@@ -61,13 +66,15 @@ def trace(track: str, pairs: Iterator[Pair], *, stop_at_first: bool) -> Trace:
 
 
 class _Tracer:
-    def __init__(self, track: str) -> None:
+    def __init__(self, track: str, to_numpy: set[int]) -> None:
+        self._to_numpy = to_numpy
         self.found = Trace()
         self._track = track
         self._count = self._collectives = 0
         self._tainted: tuple[dict[int, Root], dict[int, Root]] = {}, {}  # for each run, by event
         self._numbers: dict[tuple[int, int], Root] = {}  # that left torch, by their checksums
         self._allocations: dict[tuple[object, ...], Root] = {}
+        self._arrivals: dict[tuple[int, ...], Root] = {}  # see `_from_outside`
         self._fork: tuple[object, Root] | None = None
         self._extra_draws: dict[tuple[int, ...], Draw] = {}  # the first, by its generator's seed
 
@@ -109,10 +116,14 @@ class _Tracer:
                 is_unwritten=is_unwritten,
                 draw=self._extra_draws.get(tuple(second.state)) if shifted else None,
             )
+            for arrival in _from_outside(one, other):
+                root = self._arrivals.setdefault(arrival, root)
             if is_unwritten:  # every read of one allocation has the same cause
                 root = self._allocations.setdefault(tuple(second.allocation), root)
         if second.operator != events.SHARED_ARRAY or cause != "data":
-            self._show(root, second)
+            is_a_number = bool(second.outputs and not second.output_shapes)
+            leaves = is_a_number or second.operator == events.LISTED or other[0] in self._to_numpy
+            self._show(root, second, leaves_torch=leaves)
         if first.outputs and second.outputs and not second.output_shapes:
             self._numbers[first.outputs[-1], second.outputs[-1]] = root
         for value in {*second.outputs} - {*first.outputs}:
@@ -126,7 +137,10 @@ class _Tracer:
         if root is None or not root.counts:
             root = self._root_of_fork(pair)
         if event.random_state:
-            self._extra_draws.setdefault(tuple(event.state), Draw(run, event.site, event.operator))
+            position = pair.fork[1][0] if pair.fork and pair.fork[1] else -1
+            self._extra_draws.setdefault(
+                tuple(event.state), Draw(run, event.site, event.operator, position)
+            )
         self._show(root, event)
         return root
 
@@ -166,7 +180,7 @@ class _Tracer:
         return root or self._through_a_number(first, second)
 
     def _through_a_number(self, first: Event, second: Event) -> Root | None:
-        """A number that `item()` gave may come back as an argument, or as a generator's seed."""
+        """The root of a number that `item()` gave, if that came back as an argument or a seed."""
         numbers = ([*event.numbers.split(", "), *event.state[:1]] for event in (first, second))
         for old, new in zip(*numbers):
             checksums = zlib.crc32(f"[{old}]".encode()), zlib.crc32(f"[{new}]".encode())
@@ -197,19 +211,30 @@ class _Tracer:
         difference = difference._replace(agreed=self.found.agreed, **more)  # type: ignore[arg-type]
         return Root(difference, self._count, self._collectives)
 
-    def _show(self, root: Root, event: Event) -> None:
-        """The root has changed this event's result."""
-        reach = Reach.NOTHING
+    def _show(self, root: Root, event: Event, *, leaves_torch: bool = False) -> None:
+        """Note that the root has changed this event's result."""
+        reach = Reach.PYTHON if leaves_torch else Reach.NOTHING
         if event.operator in HOLD_WEIGHTS:
             reach = Reach.WEIGHTS
         elif event.operator in _RESULTS:
             reach = Reach.A_RESULT
         is_dummy = root.difference.is_unwritten and root.difference.event.flags & events.ON_DUMMY
-        if is_dummy and reach is Reach.NOTHING:
+        if is_dummy and reach >= Reach.PYTHON:
             return
         if not root.counts:
             root.counts = True
             self.found.roots.append(root)
-        root.lines.add((event.site.file, event.site.line))
+        root.has_left_torch |= leaves_torch
         if reach < self.found.reach:
             self.found.chosen, self.found.reach = root, reach
+
+
+def _from_outside(one: Numbered, other: Numbered) -> list[tuple[int, ...]]:
+    """The differing inputs that no operator wrote: each as its batch, or as its two values."""
+    first, second = one[1], other[1]
+    places = [place for place in differing_inputs(one, other) if place < len(second.writers)]
+    return [
+        (first.inputs[place], second.inputs[place]) if writer == events.NO_WRITER else (writer,)
+        for place in places
+        if (writer := second.writers[place]) <= events.NO_WRITER
+    ]

@@ -8,8 +8,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from .._core import masking
 from ..launch.command import LaunchError
-from . import audit, check, run, status, verify
+from . import audit, check, compare, run, status, verify
 from .errors import CannotStart
 
 _PROGRAM = "xpu-compile-enable"
@@ -24,7 +25,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         if options.command == "status":
             return status.main(as_json=options.json)
         if options.command == "verify":
-            return verify.main(options.device, as_json=options.json)
+            return verify.main(options.device, as_json=options.json, verbose=options.verbose)
+        if options.command == "compare":
+            return compare.main(options)
         return _WITH_A_PROGRAM[options.command](options, script)
     except (CannotStart, LaunchError) as error:
         print(f"{_PROGRAM}: error: {error}", file=sys.stderr)
@@ -73,7 +76,16 @@ def _parser() -> argparse.ArgumentParser:
         add_for_script(
             "check",
             "run a program twice, and say where and why the runs differ",
-            epilog=check.WARNING,
+            epilog=check.EPILOG,
+        )
+    )
+    compare.add_options(
+        add(
+            "compare",
+            "run two commands, and say whether they differ by more than rounding",
+            usage=compare.USAGE,
+            epilog=compare.EPILOG,
+            allow_abbrev=False,
         )
     )
     audit.add_options(
@@ -85,9 +97,10 @@ def _parser() -> argparse.ArgumentParser:
     )
     verify_parser.add_argument(
         "--device",
-        default="xpu",
-        help="xpu (the default; simulated if there is none), cuda or cpu; xpu:1 picks a second GPU",
+        help="xpu (simulated if there is none), xpu:1, cuda or cpu; by default xpu, or the CPU "
+        "where the simulator cannot run",
     )
+    verify_parser.add_argument("--verbose", action="store_true", help="show a row for each check")
     for reporting in (status_parser, verify_parser):
         reporting.add_argument("--json", action="store_true", help="print the report as JSON")
     return parser
@@ -99,5 +112,5 @@ class _Command(argparse.ArgumentParser):
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         options, unknown = super().parse_known_args(args, namespace)
         if unknown:
-            self.error(f"unrecognized arguments: {' '.join(unknown)}")
+            self.error(f"unrecognized arguments: {masking.masked_command(unknown)}")
         return options, unknown

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import argparse
 import itertools
-import json
 import os
 import re
 import shutil
-import sys
 from pathlib import Path
 from typing import Any
 
 from ..audit import findings, report
-from ..audit.findings import Finding, Summary
+from ..audit.findings import Finding, Tally
 from ..audit.tool import WITHOUT_GRAPH_CACHES
 from ..launch import supervisor
 from ..launch.mailbox import Limit
@@ -21,8 +19,8 @@ from . import run, watching
 from .errors import CannotStart
 
 EXIT_STATUS = (
-    "The exit status is 0 with no finding, 1 with any, and 2 if the program fails or nothing was "
-    "judged."
+    "The exit status is 0 with no finding, 1 with any, and 2 if the program fails, or if a "
+    "compiled graph or most of its work could not be judged."
 )
 _DEFAULT_LIMIT = Limit(2, of_one_optimizer=True)
 _NOTHING_JUDGED = (
@@ -33,13 +31,7 @@ _NOTHING_JUDGED = (
 
 def add_options(parser: argparse.ArgumentParser) -> None:
     run.add_options(parser)
-    parser.add_argument(
-        "--steps",
-        type=watching.steps,
-        metavar="N",
-        help="stop after N optimizer steps, or at the program's end with `all`; by default, once "
-        f"one optimizer has taken {_DEFAULT_LIMIT.steps}",
-    )
+    watching.add_steps(parser, _DEFAULT_LIMIT)
     parser.add_argument(
         "--reproduce",
         type=Path,
@@ -51,30 +43,33 @@ def add_options(parser: argparse.ArgumentParser) -> None:
 
 def main(options: argparse.Namespace, words: list[str]) -> int:
     # What is found before a failure is printed with it.
-    as_json = report.as_json(Summary(), 0, [], stopped=False)
+    as_json = report.as_json(Tally(), 0, [], stopped=False)
     return watching.guarded(
-        lambda scratch: _audit(options, words, scratch, as_json),
-        (lambda error: as_json) if options.json else None,
+        lambda runs, printer: (_audit(options, words, runs, printer, as_json), as_json),
+        lambda error: as_json,
+        as_json=options.json,
     )
 
 
 def _audit(
-    options: argparse.Namespace, words: list[str], scratch: Path, as_json: dict[str, Any]
+    options: argparse.Namespace,
+    words: list[str],
+    runs: supervisor.Supervisor,
+    printer: watching.Printer,
+    as_json: dict[str, Any],
 ) -> int:
     command, variables = run.program(options, words)
     if options.reproduce:
         _require_writable(options.reproduce)
-    asked = options.steps
-    outcome = supervisor.supervise(
+    outcome = runs.run(
         supervisor.Program(command, {**variables, **WITHOUT_GRAPH_CACHES}),
         "audit",
         {"reproduce": bool(options.reproduce)},
-        limit=_DEFAULT_LIMIT if asked is None else None if asked == "all" else Limit(asked),
-        folder=scratch,
+        limit=watching.limit_for(options.steps, _DEFAULT_LIMIT),
         title="the audit",
     )
     statuses = [track.status for track in outcome.tracks.values()]
-    summary = findings.merge(Summary.from_json(each.report) for each in statuses if each.report)
+    summary = findings.merge(Tally.from_json(each.report) for each in statuses if each.report)
     steps = max((each.steps for each in statuses), default=0)
     for finding in summary.findings:
         if finding.reproduce:
@@ -85,15 +80,13 @@ def _audit(
     problem = _problem_with(outcome, summary)
     text = report.text(summary, steps, notes, stopped=outcome.stopped, is_whole=not problem)
     if text:
-        print(text, file=sys.stderr if options.json else sys.stdout, flush=True)
+        printer.text(text)
     if problem:
         raise CannotStart(problem)
-    if options.json:
-        print(json.dumps(as_json, indent=2))
     return int(bool(summary.findings))
 
 
-def _problem_with(outcome: supervisor.Outcome, summary: Summary) -> str:
+def _problem_with(outcome: supervisor.Outcome, summary: Tally) -> str:
     if outcome.failure:
         output = outcome.output and f"\n\nThe end of its output:\n{outcome.output}"
         return f"the program failed, with {outcome.failure}.{output}"
@@ -101,11 +94,21 @@ def _problem_with(outcome: supervisor.Outcome, summary: Summary) -> str:
         return ""
     if outcome.unseen:
         return "not all of the program was seen."
-    return "" if summary.judged else _NOTHING_JUDGED
+    gaps = summary.gaps()
+    if reasons := [reason for operator, reason in gaps if operator == findings.COMPILED]:
+        return f"a compiled graph could not be judged in full: {reasons[0]}."
+    if sum(gaps.values()) > summary.judged:
+        (operator, reason), _ = gaps.most_common(1)[0]
+        return f"most of the program's work could not be judged. Of {operator}, for one: {reason}."
+    if summary.judged:
+        return ""
+    if summary.unchecked:
+        return f"nothing was judged. For each call, {next(iter(summary.unchecked))[1]}."
+    return _NOTHING_JUDGED
 
 
 def _require_writable(folder: Path) -> None:
-    """Before the run, which may be long. The folder is made only if there is a finding."""
+    """Fail before the run if the folder cannot be written. It is made only for a finding."""
     nearest = next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
         raise CannotStart(f"cannot write to {folder}: name a folder that you can write to")

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import argparse
 import os
+import signal
 import subprocess
 import sys
 
-from ..launch import command, environment, seeding
+from ..hooks import seeding
+from ..launch import command, environment
 from ..launch.supervisor import Program
 
 USAGE = "xpu-compile-enable {} [OPTIONS] (SCRIPT | -m MODULE | COMMAND) [ARGS ...]"
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    """These are the options of `check` and `audit` too."""
+    """Add the options that all the commands which start a program share."""
     parser.add_argument(
         "--seed",
         type=_seed,
@@ -29,6 +31,7 @@ def main(options: argparse.Namespace, words: list[str]) -> int:
     try:
         if sys.platform != "win32":  # there, exec does not wait
             os.execvpe(arguments[0], arguments, variables)  # so signals reach the program itself
+        signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the program to handle
         return subprocess.call(arguments, env=variables)
     except OSError as error:
         raise command.LaunchError(f"cannot start {arguments[0]}: {error.strerror}") from None

@@ -32,7 +32,7 @@ def report() -> dict[str, Any]:
 
 
 def import_patched_modules() -> None:
-    """So that a patch is `pending` only if its module cannot be imported."""
+    """Import what the patches wait for, so that one is `pending` only if its module is absent."""
     for patch in ledger.PATCHES:
         with contextlib.suppress(Exception):
             importlib.import_module(patch.module)

@@ -36,6 +36,12 @@ def _tuning() -> ModuleType:
     return tuning
 
 
+def _threads() -> ModuleType:
+    from . import threads
+
+    return threads
+
+
 def _in(load: Callable[[], ModuleType]) -> tuple[Function, Function]:
     """A module's `probe` and `apply`. The module is imported only once the compiler has been."""
     return lambda *_: load().probe(), lambda *arguments: load().apply(*arguments)
@@ -72,7 +78,15 @@ PATCHES = (
         _INDUCTOR,
         *_in(_tuning),
         upstream=_TORCH + "_inductor/config.py",
-        remove_when="torch 2.10 is the oldest supported",
-        before=(2, 11),
+        remove_when="Inductor's deterministic mode times nothing, and every supported torch has it",
+    ),
+    Patch(
+        "compiled_threads",
+        "Inductor's deterministic mode holds in every thread",
+        "torch._inductor.config",
+        *_in(_threads),
+        upstream="https://github.com/pytorch/pytorch/issues/186537",
+        remove_when="that mode follows torch's own switch",
+        faulty_since=(2, 11),
     ),
 )

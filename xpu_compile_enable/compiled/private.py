@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import sys
 from typing import Any
 
@@ -80,6 +81,13 @@ def decomposition_named(name: str) -> Place:
 
 def inductor_config() -> Any:
     return find("torch._inductor:config")
+
+
+def deterministic_setting_of_a_thread() -> Any:
+    """The object behind `config.deterministic`, or None unless each thread has its own value."""
+    setting = find("torch._inductor.config:_config").get("deterministic")
+    is_by_thread = isinstance(getattr(setting, "user_override", None), contextvars.ContextVar)
+    return setting if is_by_thread else None
 
 
 def lowered_operator_finder() -> Function:

@@ -1,6 +1,6 @@
 """Stops Inductor from timing several forms of a kernel, since the forms round differently.
 
-From torch 2.10, Inductor's own deterministic mode does this. This patch is for earlier versions.
+Inductor has a deterministic mode from torch 2.10, but still times pointwise kernels in it.
 """
 
 from __future__ import annotations
@@ -12,7 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._core.patch import NotNeeded
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
 from . import private
@@ -28,7 +27,9 @@ _BY_TIMING = (
     "max_autotune",
     "max_autotune_gemm",
     "max_autotune_pointwise",
+    "max_autotune_reduction",
     "shape_padding",
+    "triton.autotune_pointwise",
     "triton.multi_kernel",
 )
 # Inductor offers blocks from 4 to 2,048 terms. Each extreme is slow on one layout of the input.
@@ -36,8 +37,7 @@ _REDUCTION_BLOCK = 512
 
 
 def probe() -> None:
-    if hasattr(private.inductor_config(), "deterministic"):
-        raise NotNeeded("Inductor has a deterministic mode")
+    private.inductor_config()
     private.inductor_entry()
     private.kernel_tuner()
 
@@ -47,9 +47,12 @@ def apply(module: ModuleType, settings: Settings, undo: Undo) -> None:
         devices = {value.device.type for value in inputs if isinstance(value, Tensor)}
         if torch.are_deterministic_algorithms_enabled() and devices & settings.devices:
             asked = kw.get("config_patches") or {}
-            # Inductor applies `config_patches` and calls this wrapper again. Then `off` is empty.
-            if off := {name: False for name in _BY_TIMING if asked.get(name) or _is_on(name)}:
-                kw["config_patches"] = {**asked, **off}
+            # Inductor applies `config_patches` and calls this wrapper again. Then `ours` is empty.
+            ours = {name: False for name in _BY_TIMING if asked.get(name) or _is_on(name)}
+            if not getattr(private.inductor_config(), "deterministic", True):
+                ours["deterministic"] = True  # `set_deterministic_debug_mode` leaves it off
+            if ours:
+                kw["config_patches"] = {**asked, **ours}
         return original(graph, inputs, *args, **kw)
 
     def choose_by_rule(original: Function, kernel: Any, *args: Any, **kwargs: Any) -> None:

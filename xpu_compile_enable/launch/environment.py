@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import os
+import tempfile
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
+from types import MappingProxyType
 
 from .._core import settings
 from .._engine import ledger
-from . import seeding
+from ..hooks import seeding
 from .command import LaunchError
 
 SIMULATE = "_XPU_COMPILE_ENABLE_SIMULATE"
@@ -17,13 +20,19 @@ _STARTUP = "_XPU_COMPILE_ENABLE_STARTUP"
 _STARTUP_FOLDER = str(Path(__file__).resolve().parents[1] / "startup" / "path")
 
 
-def for_program(seed: int | None, simulate: bool) -> dict[str, str]:
+def for_program(
+    seed: int | None, simulate: bool, given: Mapping[str, str] = MappingProxyType({})
+) -> dict[str, str]:
+    """`given` are the variables that the user has set for this program alone."""
+    from unittest import mock  # only here: every process of a program imports this module
+
     try:
-        settings.read(patch_names=ledger.PATCH_NAMES)
+        with mock.patch.dict(os.environ, given):
+            settings.read(patch_names=ledger.PATCH_NAMES)
     except ValueError as error:  # the program would only warn, and then train without the plugin
         raise LaunchError(error) from None
 
-    search_path = filter(None, [_STARTUP_FOLDER, os.environ.get("PYTHONPATH")])
+    search_path = filter(None, [_STARTUP_FOLDER, {**os.environ, **given}.get("PYTHONPATH")])
     variables = {
         **os.environ,
         settings.SWITCH: "1",
@@ -31,17 +40,8 @@ def for_program(seed: int | None, simulate: bool) -> dict[str, str]:
         _STARTUP: _STARTUP_FOLDER,
     }
     if seed is not None:
-        variables.update(seeding.variables(seed))
+        repeats = Path(tempfile.gettempdir(), f"xpu-seeds-{uuid.uuid4().hex}")
+        variables.update(seeding.variables(seed, ledger=repeats))
     if simulate:
         variables[SIMULATE] = "1"
-    return variables
-
-
-def handed_down(variables: Mapping[str, str]) -> dict[str, str]:
-    """Those of the variables that a child needs, even if it is given an environment of its own."""
-    for_seeds = seeding.STANDARD_VARIABLES if seeding.VARIABLE in variables else ()
-    return {
-        name: value
-        for name, value in variables.items()
-        if name.lstrip("_").startswith(settings.SWITCH) or name in for_seeds
-    }
+    return {**variables, **given, "PYTHONPATH": variables["PYTHONPATH"]}

@@ -26,8 +26,8 @@ _MOST_FAILURES = 5
 
 
 class Follower:
-    def __init__(self, family: processes.Family, box: Mailbox, line: tqdm) -> None:
-        self._family, self._box, self._line = family, box, line
+    def __init__(self, tree: processes.ProcessTree, box: Mailbox, line: tqdm) -> None:
+        self._tree, self._box, self._line = tree, box, line
         self._alive: list[psutil.Process] = []
         self._tracks: dict[str, TrackStatus] = {}
         self._pythons: dict[str, mailbox.ProcessStatus] = {}
@@ -38,10 +38,10 @@ class Follower:
 
     def follow(self) -> None:
         self._look()
-        while self._family.first.poll() is None and not self.is_stopped():
+        while self._tree.first.poll() is None and not self.is_stopped():
             time.sleep(_POLL)
             self._look()
-        if self.is_stopped() or not self._family.first.returncode:
+        if self.is_stopped() or not self._tree.first.returncode:
             self._wait_for_the_others()
             if not self.is_stopped():
                 self._note_the_abandoned()
@@ -54,7 +54,7 @@ class Follower:
     def end(self) -> None:
         self._box.close()
         pythons = self._box.processes().values()
-        self._family.end(
+        self._tree.end(
             pythons={each.pid for each in pythons},
             done={each.pid for each in pythons if each.has_ended},
         )
@@ -102,7 +102,10 @@ class Follower:
         return notes
 
     def _failures(self, *, fatal: bool) -> list[str]:
-        """A pipe or a parent may hide a failure, but a program may also expect one and train on."""
+        """Sentences about the processes and threads that failed.
+
+        A pipe or a parent may hide a failure, but a program may also expect one and train on.
+        """
         failures = self._box.failures()
         has_trained = any(track.steps for key, track in self._tracks.items() if key not in failures)
         sentences = (
@@ -123,7 +126,10 @@ class Follower:
         }
 
     def _look(self) -> None:
-        self._alive = self._family.alive()
+        for key, python in self._box.processes().items():
+            if key not in self._pythons:
+                self._tree.adopt(python.pid, python.started)
+        self._alive = self._tree.alive()
         self._tracks, self._pythons = self._box.tracks(), self._box.processes()
         watched = {each.pid for each in self._pythons.values()}
         for process in self._alive:
@@ -137,17 +143,20 @@ class Follower:
     def is_stopped(self) -> bool:
         return any(track.state == "stopped" for track in self._tracks.values())
 
+    def has_abandoned_work(self) -> bool:
+        return bool(self._abandoned_tracks)
+
     def _is_cleaning_up(self) -> bool:
         alive = {process.pid for process in self._alive}
         stopped = (self._pythons[t.process] for t in self._tracks.values() if t.state == "stopped")
         return any(
-            each.pid in alive and (not each.has_ended or each.pid == self._family.first.pid)
+            each.pid in alive and (not each.has_ended or each.pid == self._tree.first.pid)
             for each in stopped
             if self._stopped_in_main_thread(each.pid)
         )
 
     def _stopped_in_main_thread(self, pid: int) -> bool:
-        """Only then does stopping end the process."""
+        """Whether a main thread reached the limit. Only then does stopping end its process."""
         return any(
             track.state == "stopped" and not track.thread
             for track in self._tracks.values()
@@ -155,7 +164,7 @@ class Follower:
         )
 
     def _wait_for_the_others(self) -> None:
-        """Other ranks, threads and background jobs go on for as long as they get work done."""
+        """Let other ranks, threads and background jobs go on for as long as they get work done."""
         began = last_work = last_step = time.monotonic()
         seconds, steps = 0.0, 0
         while others := self._unfinished(anyone=time.monotonic() < began + _TO_START_PYTHON):
@@ -187,7 +196,7 @@ class Follower:
 
 
 def progress_line(title: str, limit: Limit | None) -> tqdm:
-    """On a terminal it changes often. A log gets an update now and then."""
+    """Show the run's progress: often on a terminal, and now and then in a log."""
     tqdm.set_lock(threading.RLock())  # its own would start a process on some systems
     is_log = not sys.stderr.isatty()
     of_limit = f" of {limit.steps}" if limit else ""

@@ -1,9 +1,14 @@
-"""The folder through which the processes of a watched program and their supervisor talk."""
+"""The folder through which the processes of a watched program and their supervisor talk.
+
+Each file has one process that appends to it, and its last whole line counts. Windows can neither
+replace a file that another process has open, nor let two processes append to one.
+"""
 
 from __future__ import annotations
 
 import json
 import os
+import zlib
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -20,9 +25,10 @@ class Limit(NamedTuple):
 class Request(NamedTuple):
     """What the supervisor asks of every process. It travels in the environment, as JSON."""
 
-    tool: str  # "check" or "audit"
+    tool: str  # "check", "compare" or "audit"
     options: dict[str, Any]  # the tool's own
     folder: str
+    vault: str  # see `safekeeping`
     limit: Limit | None
     supervisor: int  # its process id
     rank_variables: list[str]  # the supervisor's: under Slurm, even a launcher inherits a rank
@@ -69,41 +75,53 @@ class TrackStatus(NamedTuple):
 class Mailbox:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._settled: dict[str, TrackStatus] = {}  # these cannot change, so they are read once
+        self._read: dict[Path, tuple[int, Any]] = {}  # of each file: how far, and its last line
 
     def post(self, key: str, status: ProcessStatus | TrackStatus) -> None:
         self._write(key, "process" if isinstance(status, ProcessStatus) else "track", status)
 
     def processes(self) -> dict[str, ProcessStatus]:
-        paths = self.folder.glob("*.process")
-        return {path.stem: ProcessStatus(*json.loads(path.read_text())) for path in paths}
+        return {key: ProcessStatus(*fields) for key, fields in self._latest("process").items()}
 
     def tracks(self) -> dict[str, TrackStatus]:
-        found = dict(self._settled)
-        for path in self.folder.glob("*.track"):
-            if path.stem not in found:
-                status = found[path.stem] = TrackStatus(*json.loads(path.read_text()))
-                if status.state in ("finished", "stopped", "cut"):
-                    self._settled[path.stem] = status
-        return found
+        return {key: TrackStatus(*fields) for key, fields in self._latest("track").items()}
 
     def post_unseen(self, sentence: str) -> None:
         """Say that something which matters could not be watched."""
-        with (self.folder / "unseen").open("a", encoding="utf-8") as file:
-            file.write(f"{sentence}\n")
+        self._write(f"{os.getpid()}-{zlib.crc32(ascii(sentence).encode())}", "unseen", sentence)
 
     def unseen(self) -> list[str]:
-        path = self.folder / "unseen"
-        lines = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
-        return list(dict.fromkeys(lines))
+        return list(dict.fromkeys(self._latest("unseen").values()))
 
     def post_failure(self, key: str, sentence: str) -> None:
         """Say that a thread ended with an error. If it has a track, `key` is that of the track."""
         self._write(key, "failure", sentence)
 
     def failures(self) -> dict[str, str]:
-        paths = sorted(self.folder.glob("*.failure"))
-        return {path.stem: json.loads(path.read_text()) for path in paths}
+        return self._latest("failure")
+
+    def post_member(self, pid: int, started: float) -> None:
+        """Note any process of the program, Python or not, for the guardian."""
+        (self.folder / f"{pid}_{started}.member").touch()
+
+    def members(self) -> set[tuple[int, float]]:
+        """The id and the starting time of each process that the program is known to have had."""
+        names = (path.stem.split("_") for path in self.folder.glob("*.member"))
+        seen = {(int(pid), float(started)) for pid, started in names}
+        return seen | {(each.pid, each.started) for each in self.processes().values()}
+
+    def mark_unlimited(self) -> None:
+        (self.folder / "unlimited").touch()
+
+    def is_unlimited(self) -> bool:
+        return (self.folder / "unlimited").exists()
+
+    def settle(self) -> None:
+        """Say that the run's processes are gone, and that its files have been seen to."""
+        (self.folder / "settled").touch()
+
+    def is_settled(self) -> bool:
+        return (self.folder / "settled").exists()
 
     def close(self) -> None:
         """End the run. What the program computes from now on does not count."""
@@ -113,6 +131,21 @@ class Mailbox:
         return (self.folder / "closed").exists() or not self.folder.exists()
 
     def _write(self, key: str, kind: str, content: Any) -> None:
-        draft = self.folder / f"{key}.{kind}-draft"
-        draft.write_text(json.dumps(content))
-        os.replace(draft, self.folder / f"{key}.{kind}")
+        with (self.folder / f"{key}.{kind}").open("ab", buffering=0) as file:
+            file.write(f"{json.dumps(content)}\n".encode())
+
+    def _latest(self, kind: str) -> dict[str, Any]:
+        """What was last posted under each key."""
+        found = {}
+        for path in sorted(self.folder.glob(f"*.{kind}")):
+            offset, _ = self._read.get(path, (0, None))
+            if path.stat().st_size > offset:
+                with path.open("rb") as file:
+                    file.seek(offset)
+                    lines, is_whole, _ = file.read().rpartition(b"\n")
+                if is_whole:
+                    last = json.loads(lines.rpartition(b"\n")[2])
+                    self._read[path] = offset + len(lines) + 1, last
+            if path in self._read:
+                found[path.stem] = self._read[path][1]
+        return found

@@ -25,7 +25,7 @@ def split_name(name: str) -> tuple[str, int | None]:
 
 
 def code_cells(path: Path) -> dict[int, str]:
-    """By their place among all the cells, from 1. Raises ValueError for any other file."""
+    """The code cells, by their place among all cells, from 1. Another file raises ValueError."""
     try:
         notebook = json.loads(path.read_bytes())
         language = notebook.get("metadata", {}).get("kernelspec", {}).get("language", "python")
@@ -75,13 +75,13 @@ def _run_cell(source: str, name: str, module: ModuleType) -> None:
 
 
 def _ipython_shell(module: ModuleType) -> Any:
-    """It serves `%magics`, `!commands` and `display`."""
+    """A shell that serves `%magics`, `!commands` and `display`, if IPython is installed."""
     from IPython.core.interactiveshell import InteractiveShell
     from traitlets.config import Config
 
     class Shell(InteractiveShell):
         def enable_gui(self, gui: Any = None) -> None:
-            """`%matplotlib inline` calls this, and there is no window to serve."""
+            """Do nothing: `%matplotlib inline` calls this, and there is no window to serve."""
 
     no_history = Config(HistoryManager={"enabled": False})
     return Shell.instance(user_module=module, config=no_history)

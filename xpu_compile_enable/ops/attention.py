@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .._core import torch_private
+from .._core.versions import Span, torch_minor
 from ..primitives import attention
 from ..runtime.tensors import FLOATS
 from . import attention_math, fused_attention
@@ -19,6 +20,7 @@ from .call import Call
 from .samples import Sample, learned, uniform
 
 _ONEDNN = "aten::_scaled_dot_product_fused_attention_overrideable"
+_XPU_CHOOSES_ONEDNN = Span((2, 7), (2, 15))  # even under determinism, if no gradient is needed
 
 
 def scaled_dot_product(
@@ -42,15 +44,38 @@ def scaled_dot_product(
         and not attention_math.only_math_is_allowed()
         and not torch_private.is_recording_a_model()
     )
-    if can_fuse and (
-        results := _fused(call, query, key, value, mask, dropout, causal, scale, grouped)
-    ):
-        return results[0]
+    learns = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors)
+    # Programs count on what the kernel that stock torch chooses lets them do. Math gives a new
+    # contiguous result, and its backward needs none of the caller's tensors.
+    is_math_on_stock = query.is_xpu and (
+        learns or bool(dropout) or query.dim() != 4 or torch_minor() not in _XPU_CHOOSES_ONEDNN
+    )
+    if can_fuse:
+        if learns and is_math_on_stock:
+            query, key, value, mask = map(_own_copy, (query, key, value, mask))
+        elif learns and mask is not None and mask.dtype == torch.bool:
+            mask = _own_copy(mask)  # on every device, torch turns it into a new tensor
+        if results := _fused(call, query, key, value, mask, dropout, causal, scale, grouped):
+            if learns and is_math_on_stock:
+                return results[0].clone(memory_format=torch.contiguous_format)
+            return results[0].contiguous() if is_math_on_stock else results[0]
     output = attention_math.attend(query, key, value, mask, dropout, causal, scale, grouped)
-    if _has_heads_inner(query) and not attention_math.only_math_is_allowed():
+    if _has_heads_inner(query) and not (is_math_on_stock or attention_math.only_math_is_allowed()):
         # A model that views the fused output must still run when it is exported or transformed.
         return output.transpose(-3, -2).contiguous().transpose(-3, -2)
     return output
+
+
+def _own_copy(tensor: Any) -> Any:
+    """A copy for the backward pass to keep, in which an expanded dimension takes no memory."""
+    if tensor is None:
+        return None
+    if all(stride or size == 1 for size, stride in zip(tensor.shape, tensor.stride())):
+        return tensor.clone()
+    if tensor.requires_grad:  # a slice would get the whole gradient
+        return tensor
+    distinct = tensor[tuple(slice(None if stride else 1) for stride in tensor.stride())]
+    return distinct.clone().expand(tensor.shape)
 
 
 def in_place_of_onednn(

@@ -6,6 +6,7 @@ the release branches of intel/torch-xpu-ops; those about CUDA from torch's own s
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from .._core.private_names import FOR_ATTENTION, FOR_GUARDS
@@ -53,6 +54,17 @@ def _cumsum_is_floating(inputs: dict[str, Any]) -> bool:
     dtype = inputs["dtype"] or inputs["self"].dtype
     return dtype.is_floating_point or dtype.is_complex
 
+
+def _has_few_long_rows(inputs: dict[str, Any]) -> bool:
+    """Whether Intel's norms split a row among work-groups. The bounds cover its largest GPU."""
+    width = math.prod(inputs["normalized_shape"])
+    rows = inputs["input"].numel() // max(width, 1)
+    return (0 < rows < 64 and width > 512) or (0 < rows < 256 and width > 1024)
+
+
+_NORM: dict[str, Any] = dict(
+    cuda=NEVER, only_if=_has_few_long_rows, compiled=_LEFT_TO_INDUCTOR, traits=Trait.NO_KERNEL
+)
 
 # fmt: off
 FAMILIES = (
@@ -114,6 +126,7 @@ FAMILIES = (
         missing_on_xpu("aten::_upsample_lanczos2d_aa", _WITH_LANCZOS),
         missing_on_xpu("aten::_upsample_lanczos2d_aa_backward", _WITH_LANCZOS,
                        compiled=_ANTIALIASED),
+        missing_on_xpu("aten::_upsample_inter_area2d", Span((2, 16))),
         # The stock backward of nearest resizing gathers. The compiled one would be an index_put.
         *(kept_from_inductor(f"aten::{kind}{rank}d_backward",
                              always_aliased=True, forward_is_decomposed=True)
@@ -280,6 +293,16 @@ FAMILIES = (
                  xpu=Span((2, 7)), cuda=NEVER, cpu=NEVER),
         private_names=(*FOR_ATTENTION, *FOR_GUARDS, "torch._C:_are_functorch_transforms_active"),
         upstream=_TORCH + "issues/192158",
+    ),
+    Family(
+        "norm", "layer norm and RMS norm of a few long rows avoid a race in Intel's kernels",
+        Operator("aten::native_layer_norm", "layer_forward", xpu=Span((2, 5), (2, 7)), cpu=NEVER,
+                 **_NORM),
+        Operator("aten::native_layer_norm_backward", "layer_backward", xpu=Span(before=(2, 15)),
+                 **_NORM),
+        Operator("aten::_fused_rms_norm_backward", "rms_backward", xpu=Span((2, 12), (2, 15)),
+                 cpu=NEVER, **_NORM),
+        upstream=_INTEL + "commit/d9c2f29e0",
     ),
     Family(
         "dot", "dot and vdot of real vectors avoid oneMKL, which does not promise to repeat",

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import operator
-from types import ModuleType
-from typing import Any, Callable
+from collections.abc import Iterator
+from typing import Any
 
 import torch
-import wrapt
-
-from .._core.versions import torch_minor
 
 
 def _find(module: str, path: str) -> Any:
@@ -41,12 +39,6 @@ BACKWARD_CALL = _find("torch.autograd.graph", "_engine_run_backward.__code__")
     if isinstance(constant, type(MODULE_CALL))
 )
 
-LoaderIterator = _find("torch.utils.data.dataloader", "_BaseDataLoaderIter")
-FETCHERS = [
-    _find("torch.utils.data._utils.fetch", name)
-    for name in ("_MapDatasetFetcher", "_IterableDatasetFetcher")
-]
-
 _infra_mode = _find("torch", "_C._get_dispatch_mode")
 _FAKE = _find("torch", "_C._TorchDispatchModeKey.FAKE")
 _tracing_context = _find("torch._guards", "TracingContext.try_get")
@@ -62,13 +54,13 @@ def is_tracing() -> bool:
 
 
 def honour_lazy_values() -> None:
-    """For the rest of a mode's call. Otherwise the kernels within ignore a pending `conj()`."""
+    """Make the kernels within a mode's call honour a pending `conj()` or negation."""
     for key in _LAZY_VALUE_KEYS:
         _exclude_key(key, False)
 
 
 def loss_scale_of(scaler: Any) -> torch.Tensor | None:
-    """`get_scale()` would wait for the device."""
+    """The scaler's scale, without the wait for the device that `get_scale()` has."""
     return scaler._scale
 
 
@@ -78,7 +70,7 @@ def has_own_dispatch(tensor: torch.Tensor) -> bool:
 
 
 def has_own_memory(subclass: torch.Tensor) -> bool:
-    """A subclass that only wraps other tensors has a storage with no memory in it."""
+    """Whether the tensor's storage has memory. That of a subclass which wraps others has none."""
     try:
         return bool(subclass.untyped_storage().data_ptr())
     except RuntimeError:
@@ -86,7 +78,7 @@ def has_own_memory(subclass: torch.Tensor) -> bool:
 
 
 def schema_of(function: Any) -> Any:
-    """None for an operator that takes functions, such as `torch.cond`."""
+    """The operator's schema. None for one that takes functions, such as `torch.cond`."""
     return getattr(function, "_schema", None)
 
 
@@ -101,38 +93,14 @@ def sparse_coo_parts(tensor: torch.Tensor) -> list[torch.Tensor]:
     return [tensor._indices(), tensor._values()]
 
 
-def wrap_compiled_graphs(wrapper: Callable[..., Any], if_absent: Callable[[], None]) -> None:
-    """Wrap every call of a graph that Inductor compiled, once Inductor is imported."""
-
-    def wrap(module: ModuleType) -> None:
-        if hasattr(module, "CompiledFxGraph"):
-            wrapt.wrap_function_wrapper(module, "CompiledFxGraph.__call__", wrapper)
-        else:
-            if_absent()
-
-    home = "output_code" if torch_minor() >= (2, 6) else "codecache"
-    wrapt.register_post_import_hook(wrap, f"torch._inductor.{home}")
-
-
-def wrap_guard_building(wrapper: Callable[..., Any]) -> None:
-    """Wrap the making of Dynamo's guards, in the versions where they notice any dispatch mode."""
+def guards_notice_any_mode() -> bool:
+    """Whether Dynamo's guards fail when a dispatch mode is on that was off as they were made."""
     guards = _find("torch", "_C._dynamo.guards")
-    if not hasattr(guards, "set_is_in_mode_without_ignore_compile_internals"):
-        manager = _find("torch._dynamo.guards", "CheckFunctionManager")
-        wrapt.wrap_function_wrapper(manager, "__init__", wrapper)
-
-
-def wrap_jit_tracing(wrapper: Callable[..., Any]) -> None:
-    """Wrap each way into TorchScript's tracer, as far as this torch has them."""
-    core = _find("torch", "_C")
-    for owner in (core, getattr(core, "ScriptModule", None)):
-        for name in dir(owner):
-            if name.startswith("_create_") and ("from_trace" in name or "by_tracing" in name):
-                wrapt.wrap_function_wrapper(owner, name, wrapper)
+    return not hasattr(guards, "set_is_in_mode_without_ignore_compile_internals")
 
 
 def route_higher_order_operators(mode_class: Any) -> None:
-    """Older versions raise for `torch.cond` and its kin, unless each has a rule for the mode."""
+    """Give `torch.cond` and its kin a rule for the mode, without which older versions raise."""
     if not hasattr(DispatchMode, "supports_higher_order_operators"):
         for each in _find("torch._ops", "_higher_order_ops").values():
             each.py_impl(mode_class)(
@@ -151,3 +119,15 @@ def has_compiled() -> bool:
 def is_fake(tensor: torch.Tensor) -> bool:
     """Whether a compiler made it to trace with, so that it has no values."""
     return _find("torch._subclasses.fake_tensor", "is_fake")(tensor)
+
+
+def version_of(tensor: torch.Tensor) -> int:
+    """A number that grows when the tensor is changed in place. An inference tensor has none."""
+    return 0 if tensor.is_inference() else tensor._version
+
+
+@contextlib.contextmanager
+def compiler_settings(*, is_off: bool, fallback_random: bool) -> Iterator[None]:
+    dynamo, inductor = (_find(f"torch.{name}.config", "patch") for name in ("_dynamo", "_inductor"))
+    with dynamo({"disable": True} if is_off else {}), inductor(fallback_random=fallback_random):
+        yield

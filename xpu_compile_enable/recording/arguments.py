@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .fingerprint import fingerprint
-from .operators import Operator
+from .operators import Traits
 
 _PRINTABLE = (bool, int, float, complex, str, torch.dtype, torch.device)
 
@@ -33,11 +33,11 @@ def split(values: Iterable[Any]) -> tuple[list[Tensor], list[Any]]:
     return tensors, plain
 
 
-def written(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+def written(operator: Traits, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     return _tensors_at(operator.written, args, kwargs)
 
 
-def overwritten(operator: Operator, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
+def overwritten(operator: Traits, args: Any, kwargs: dict[str, Any]) -> list[Tensor]:
     return _tensors_at(operator.overwritten, args, kwargs)
 
 
@@ -54,7 +54,7 @@ def unwrapped(tensor: Tensor) -> list[Tensor]:
 
 
 def is_still_copying(
-    operator: Operator, values: Iterable[Any], tensors: list[Tensor], results: list[Tensor]
+    operator: Traits, values: Iterable[Any], tensors: list[Tensor], results: list[Tensor]
 ) -> bool:
     """Whether this is a copy to the CPU that does not block, so that its result comes later."""
     return (

@@ -6,6 +6,7 @@ tensor, so that taking it never waits for the device.
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import zlib
@@ -17,8 +18,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..results.contents import as_text, leaves_of_attributes
 from . import _torch_private
-from .contents import as_tensor, leaves
 
 
 class Postponed(NamedTuple):
@@ -40,15 +41,28 @@ _memory_view = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssi
 
 def fingerprint(tensor: Tensor) -> Fingerprint:
     if not is_dense(tensor):
-        parts = [fingerprint(part) for part in _dense_parts(tensor)]
-    elif tensor.numel() > _PIECE:
-        parts = [fingerprint(piece) for piece in _pieces(tensor)]
-    elif not _has_values(tensor):
-        return 0
-    else:
-        if tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
-            tensor = tensor.resolve_conj().resolve_neg().contiguous()
-        return _checksum(tensor) if tensor.is_cpu else _weighted_sum(tensor)
+        return _of_parts(_dense_parts(tensor))
+    return _of_values(tensor) if _has_values(tensor) else 0
+
+
+def _of_values(tensor: Tensor) -> Fingerprint:
+    """As `fingerprint`, for a tensor that is known to be dense and to have values."""
+    if tensor.numel() > _PIECE:
+        return _of_parts(_pieces(tensor))
+    if tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
+        tensor = tensor.resolve_conj().resolve_neg().contiguous()
+    return _checksum(tensor) if tensor.is_cpu else _weighted_sum(tensor)
+
+
+def fingerprint_on_any_device(tensor: Tensor) -> Tensor:
+    """A fingerprint that the CPU and a GPU agree on. It is slower on the CPU."""
+    pieces = tensor.resolve_conj().resolve_neg().contiguous().view(-1).split(_PIECE)
+    sums = [*map(_weighted_sum, pieces)]
+    return sums[0] if len(sums) == 1 else _weighted_sum(torch.stack(sums))
+
+
+def _of_parts(tensors: Iterable[Tensor]) -> Fingerprint:
+    parts = [*map(fingerprint, tensors)]
     on_device = [part for part in parts if isinstance(part, Tensor)]
     if len(on_device) == len(parts) > 0:
         return _weighted_sum(torch.stack(on_device))
@@ -68,9 +82,11 @@ def fingerprints(tensors: list[Tensor]) -> list[Fingerprint]:
 
 def fingerprints_to_fetch(tensors: list[Tensor]) -> list[Any]:
     """As `fingerprints`, for numbers that only `fetch` reads. A copy takes one launch, not two."""
-    if len(tensors) == 1 and _can_be_stacked(tensors[0]) and tensors[0].nbytes <= _MOST_POSTPONED:
-        return [Postponed(tensors[0].clone(memory_format=torch.contiguous_format))]
-    return fingerprints(tensors)
+    if len(tensors) != 1 or not _can_be_stacked(only := tensors[0]):
+        return fingerprints(tensors)
+    if only.nbytes <= _MOST_POSTPONED:
+        return [Postponed(only.clone(memory_format=torch.contiguous_format))]
+    return [_of_values(only)]
 
 
 def rough_fingerprint(tensors: list[Tensor]) -> Fingerprint:
@@ -131,7 +147,7 @@ def _can_be_stacked(tensor: Tensor) -> bool:
 
 
 def _has_values(tensor: Tensor) -> bool:
-    """Not if it is empty, or freed as FSDP frees its parameters."""
+    """Whether the tensor can be read: it is not empty, nor freed as FSDP frees its parameters."""
     return bool(tensor.numel() and tensor.untyped_storage().nbytes())
 
 
@@ -183,7 +199,10 @@ def _first_weights(device: torch.device, count: int) -> Tensor:
 
 @functools.cache
 def _weights(device: torch.device, count: int) -> Tensor:
-    """Odd, so that no product loses a bit. NumPy promises never to change this raw stream."""
+    """The checksum's fixed random weights.
+
+    They are odd, so that no product loses a bit. NumPy promises never to change this stream.
+    """
     weights = (np.random.PCG64(0).random_raw(count) | np.uint64(1)).view(np.int64)
     return torch.from_numpy(weights).to(device)
 
@@ -212,12 +231,28 @@ def _dense_parts(tensor: Tensor) -> list[Tensor]:
     return [tensor.ccol_indices(), tensor.row_indices(), tensor.values()]
 
 
+def as_tensor(leaf: Any) -> Tensor:
+    """A leaf's bytes, so that any leaf can be fingerprinted."""
+    if isinstance(leaf, Tensor):
+        return leaf
+    content = leaf.tobytes() if isinstance(leaf, np.ndarray) else b""
+    described = (leaf.shape, leaf.dtype) if isinstance(leaf, np.ndarray) else as_text(leaf)
+    return torch.frombuffer(bytearray(f"{described}.".encode()) + content, dtype=torch.uint8)
+
+
 def held_by(subclass: Tensor) -> list[Tensor]:
     """The values of a tensor that serves operators itself: in its own memory and its attributes."""
-    held = [as_tensor(leaf) for _, leaf in leaves(subclass, open_tensor=True)]
+    held = [as_tensor(leaf) for _, leaf in leaves_of_attributes(subclass)]
     with _torch_private.no_dispatch_modes():
         if _torch_private.has_own_memory(subclass):
             view = subclass.storage_offset(), subclass.shape, subclass.stride()
             plain = torch.empty(0, dtype=subclass.dtype, device=subclass.device)
             held.append(plain.set_(subclass.untyped_storage(), *view))
     return held
+
+
+@contextlib.contextmanager
+def unobserved() -> Iterator[None]:
+    """Hide an observer's own operators, where it is not inside the dispatch mode's call already."""
+    with _torch_private.no_dispatch_modes(), _torch_private.no_torch_function(), torch.no_grad():
+        yield

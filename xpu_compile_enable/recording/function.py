@@ -16,17 +16,19 @@ from ..launch import roster
 from ..launch.mailbox import Mailbox, ProcessStatus
 from ..records import events
 from ..records.record import Record, Run
-from . import _torch_private, contents, endings, gathering, handovers, observer, threads
-from .journal import unobserved
+from ..results import contents
+from . import _torch_private, gathering, handovers, observer, saves, threads
+from .clues import log
+from .fingerprint import as_tensor, unobserved
 from .recorder import Recorder
-from .watch import Watch
+from .watch import ObserverFactory, Watch
 
 
 def record_call(
     function: Callable[..., Any], args: tuple[Any, ...], folder: Path, fill: int
 ) -> Record:
     """Record a call on copies of the arguments, with what it returns and leaves in them."""
-    function, args = _copies(function, args)
+    function, args = copies(function, args)
     site = _definition_of(function)
 
     def call() -> None:
@@ -42,10 +44,19 @@ def record_call(
 
 def record_block(block: Callable[[], object], folder: Path, **options: Any) -> Record:
     """Record this thread and those that it starts. `options` are the `Recorder`'s."""
-    box = Mailbox(folder)
-    watch = Watch(box, "call", lambda path: Recorder(path, **options))
-    endings.watch_saving()
+    saves.watch()
     handovers.watch()
+    with log.writing_to(folder):
+        tracks = watch_block(block, folder, lambda path: Recorder(path, **options))
+    return gathering.gather(folder, tracks, Run(fill=options.get("fill", 0)), {}, {})
+
+
+def watch_block(
+    block: Callable[[], object], folder: Path, make_observer: ObserverFactory
+) -> dict[str, roster.Track]:
+    """Give this thread, and those that it starts, an observer while the block runs."""
+    box = Mailbox(folder)
+    watch = Watch(box, "call", make_observer)
     threads.torch_is_loaded = True
     with threads.under(watch, []):
         block()
@@ -54,8 +65,7 @@ def record_block(block: Callable[[], object], folder: Path, **options: Any) -> R
     tracks = {key: track for key, track in box.tracks().items() if track.state == "finished"}
     for track in [*watch.tracks]:
         track.end("cut")
-    named = roster.name_tracks({"call": ProcessStatus(os.getpid(), "", 0)}, tracks)
-    return gathering.gather(folder, named, Run(fill=options.get("fill", 0)), {}, {})
+    return roster.name_tracks({"call": ProcessStatus(os.getpid(), "", 0)}, tracks)
 
 
 def _add_contents(name: str, value: Any, site: events.Site) -> None:
@@ -63,22 +73,23 @@ def _add_contents(name: str, value: Any, site: events.Site) -> None:
     with unobserved():
         for path, leaf in contents.leaves(value):
             if contents.is_array(leaf):
-                tensors.append(contents.as_tensor(leaf))
+                tensors.append(as_tensor(leaf))
             plain.append(path if contents.is_array(leaf) else (path, contents.as_text(leaf)))
-    recorder: Any = observer.current()
+    recorder = observer.current()
+    assert isinstance(recorder, Recorder)
     recorder.add_values(name, tensors, plain, site)
 
 
 @contextlib.contextmanager
 def _scripted_code_as_written() -> Iterator[None]:
-    """TorchScript rewrites a model during its first calls, so that they run other operators."""
+    """Turn off TorchScript's optimiser, which rewrites a model during its first calls."""
     optimising = getattr(torch.jit, "optimized_execution", None)
     with optimising(False) if optimising else contextlib.nullcontext():
         yield
 
 
-def _copies(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
-    """So that both calls start alike, even if the function trains the model that it is given."""
+def copies(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, tuple[Any, ...]]:
+    """Copy the arguments, so that both calls start alike even if the function trains a model."""
     in_a_graph = {  # which deepcopy refuses
         id(leaf): leaf.detach().clone().requires_grad_()
         for leaf in _torch_private.leaves(args)
@@ -90,7 +101,7 @@ def _copies(function: Callable[..., Any], args: tuple[Any, ...]) -> tuple[Any, t
         return function, copy.deepcopy(args, in_a_graph)
     except Exception as error:
         raise TypeError(
-            f"assert_repeatable gives each call its own copy of the arguments, but one cannot be "
+            f"Each call gets its own copy of the arguments, but one cannot be "
             f"copied ({error}). Bind that one with functools.partial, and the calls will share it."
         ) from error
 

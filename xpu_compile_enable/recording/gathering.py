@@ -13,7 +13,7 @@ from .clues import log
 
 
 def summary_of(track: Track) -> Summary:
-    """A track that was killed before it could report has no events."""
+    """The track's summary. One that was killed before it could report has no events."""
     status = track.status
     empty = Summary(0, 0, False, {}, [], [])
     summary = record.summary_from(status.report["summary"]) if status.report else empty
@@ -31,15 +31,16 @@ def gather(
     origin: Mapping[str, str],
     notes: Sequence[str] = (),
 ) -> Record:
-    """`notes` are about the whole run, and are kept with those of its first track."""
-    parts: dict[str, writing.Part] = {}
+    """Pack the run into a record. `notes` are about all of it, and go with its first track."""
+    parts: dict[str, writing.TrackFile] = {}
     for name, track in tracks.items():
         summary = summary_of(track)
         if not parts:
             summary = summary._replace(notes=[*summary.notes, *notes])
         size = (track.status.report or {}).get("size", 0)
-        parts[name] = writing.Part(summary, folder / track.key, size)
+        parts[name] = writing.TrackFile(summary, folder / track.key, size)
     names = {track.key: name for name, track in tracks.items()}
-    clues = [clue._replace(track=names.get(clue.track, "")) for clue in log.read(folder)]
+    clues = [clue._replace(track=names.get(clue.track, "")) for clue in log.clues_in(folder)]
+    results = [each._replace(track=names.get(each.track, "")) for each in log.results_in(folder)]
     made = {"options": options, "origin": origin, "run": run._asdict()}
-    return writing.pack(folder, parts, clues[: record.MOST_CLUES], made)
+    return writing.pack(folder, parts, clues[: record.MOST_CLUES], results, made)

@@ -6,13 +6,13 @@ operator, that reaches it only where the program itself is at work, and with the
 
 from __future__ import annotations
 
-import functools
 import threading
-from typing import Any, Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..hooks.wrapping import attach
 from . import observer
 
 
@@ -23,12 +23,8 @@ class _Announced(threading.local):
 _announced = _Announced()
 
 
-@functools.cache
 def watch() -> None:
-    for name in ("tolist", "numpy"):
-        method = torch.compiler.disable(_announcing(getattr(Tensor, name)))
-        method.__module__, method.__qualname__ = "torch", f"Tensor.{name}"  # so that it pickles
-        setattr(Tensor, name, method)
+    attach("handover", _announce)
 
 
 def take() -> str:
@@ -37,17 +33,13 @@ def take() -> str:
     return method
 
 
-def _announcing(method: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(method)
-    def announcing(tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-        values = method(tensor, *args, **kwargs)
-        # A subclass comes back here through `__torch_function__`, and must not count twice.
-        if observer.here.observers and not torch.overrides.has_torch_function_unary(tensor):
-            _announced.method = method.__name__
-            try:
-                tensor.detach()
-            finally:
-                take()
-        return values
-
-    return announcing
+def _announce(method: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    values = method(tensor, *args, **kwargs)
+    # A subclass comes back here through `__torch_function__`, and must not count twice.
+    if observer.here.observers and not torch.overrides.has_torch_function_unary(tensor):
+        _announced.method = method.__name__
+        try:
+            tensor.detach()
+        finally:
+            take()
+    return values

@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import weakref
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from ..records import events, writing
 from ..records.events import Event, Site, Summary
-from . import _torch_private, arguments, endings, environment, hooks, memory, training
-from .clues import generators
-from .fingerprint import fetch
+from . import arguments, dispatch, endings, environment, memory, training
+from .clues import generators, log
+from .fingerprint import fetch, unobserved
 from .observer import Observer
 from .sites import IN_AN_IMPORT, Sites
 
 _BATCH = 8192  # events and fingerprints that gather before one wait for the device fetches them
+_ALL_NAN = "These weights are all NaN, so their agreement says little: {}{}."
 
 
 class Journal(Observer):
@@ -31,11 +29,12 @@ class Journal(Observer):
     def __init__(self, path: Path) -> None:
         self.path = path
         self.steps = self.count = 0
-        self.sites, self.origins = Sites(endings.remember_model), memory.Origins()
+        self.sites, self.origins = Sites(endings.remember_model), memory.Origins(path.parent)
         self._batch: list[Event] = []
         self._unfetched = 0
         self._lock = threading.RLock()  # another thread reports for this one at the program's end
         self._devices: set[str] = set()
+        self._notes: dict[str, None] = {}  # a set that keeps its order
         # What each optimizer's coming step started from, or None between two steps.
         self._states: weakref.WeakKeyDictionary[Any, list[Any] | None] = weakref.WeakKeyDictionary()
 
@@ -47,6 +46,8 @@ class Journal(Observer):
             self._states[optimizer] = state
             if is_first:
                 endings.remember(training.weights_of(optimizer))
+                if endings.models:
+                    endings.models.hold()
 
     def end_step(self, optimizer: Any) -> None:
         generators.note_those_used()
@@ -55,7 +56,15 @@ class Journal(Observer):
             self._add_weights(events.WEIGHTS, training.weights_of(optimizer), state)
         self.steps += 1
 
+    def position(self) -> tuple[str, int, int]:
+        return self.path.name, self.steps, self.count
+
+    def stop(self) -> None:
+        generators.note_those_never_seeded()
+        self._deliver_models()
+
     def end_program(self) -> None:
+        self._deliver_models()
         with unobserved():
             if weights := endings.weights_at_exit(of_optimizers_only=not self.sees_operators):
                 self._add_weights(events.AT_EXIT, weights, [])
@@ -66,11 +75,15 @@ class Journal(Observer):
             size = self.path.stat().st_size if self.count else 0
             return {"summary": self._summary()._asdict(), "size": size}
 
-    def add(self, name: str, site: Site, *details: Any, **more: Any) -> None:
-        """Add an event. `details` and `more` are its fields from `random_state` on."""
+    def add(
+        self, name: str, site: Site, *, random_state: int = 0, numbers: str = "", **fields: Any
+    ) -> None:
+        """Add an event with these fields."""
         if site is IN_AN_IMPORT:
             return
-        event = Event(self.steps, name, site, *environment.determinism(), *details, **more)
+        event = Event(
+            self.steps, name, site, *environment.determinism(), random_state, numbers, **fields
+        )
         with self._lock:
             self._batch.append(event)
             self.count += 1
@@ -81,21 +94,41 @@ class Journal(Observer):
 
     def _add_weights(self, name: str, weights: list[Tensor], state: list[Any]) -> None:
         site, prints = self.sites.here(), training.fingerprints_of_weights(weights)
-        if not self.sees_operators:
-            devices = "".join(sorted({f" on {each.device.type}" for each in weights}))
-            shapes = f"{len(weights)} tensors{devices}" if name == events.WEIGHTS else ""
-            self.add(
-                name, site, 0, "", shapes, shapes, [], prints, flags=events.DIGESTED, state=state
+        more: dict[str, Any] = {"flags": events.DIGESTED}
+        shapes = f"{len(weights)} tensors" + "".join(
+            sorted({f" on {w.device.type}" for w in weights})
+        )
+        if self.sees_operators:
+            more, shapes = (
+                {"writers": [*map(self.origins.writer, weights)]},
+                arguments.shapes(weights),
             )
-            return
-        shapes = arguments.shapes(weights) if name == events.WEIGHTS else ""
-        writers = [*map(self.origins.writer, weights)]
-        self.add(name, site, 0, "", shapes, shapes, [], prints, writers, state=state)
+        shapes = shapes if name == events.WEIGHTS else ""
+        self.add(
+            name,
+            site,
+            input_shapes=shapes,
+            output_shapes=shapes,
+            inputs=[],
+            outputs=prints,
+            state=state,
+            **more,
+        )
+
+    def _deliver_models(self) -> None:
+        if endings.models:
+            with unobserved():
+                fields, all_nan = endings.models.snapshot()
+            log.deliver(events.MODELS, log.Place(), "", fields)
+            if all_nan:
+                self._notes[
+                    _ALL_NAN.format(", ".join(all_nan[:3]), ", ..." * (len(all_nan) > 3))
+                ] = None
 
     def _summary(self) -> Summary:
         circumstances = {**environment.describe(), "computed on": ", ".join(sorted(self._devices))}
-        notes = [*hooks.notes] if self.sees_operators else []
-        notes += environment.notes()
+        notes = [*dispatch.notes] if self.sees_operators else []
+        notes += [*environment.notes(), *self._notes]
         return Summary(
             self.count, self.steps, False, circumstances, [], notes, environment.packages()
         )
@@ -111,10 +144,3 @@ class Journal(Observer):
         shapes = "".join({event.output_shapes for event in batch})
         self._devices.update(name for name in ("cpu", "cuda", "xpu") if f" on {name}" in shapes)
         writing.append_rows(self.path, batch)
-
-
-@contextlib.contextmanager
-def unobserved() -> Iterator[None]:
-    """For an observer's own operators, where it is not inside the dispatch mode's call already."""
-    with _torch_private.no_dispatch_modes(), _torch_private.no_torch_function(), torch.no_grad():
-        yield

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import weakref
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -11,8 +12,13 @@ from ..records import events
 from .fingerprint import Fingerprint, fingerprint, is_dense
 
 
+class _Author:
+    def __init__(self, run: Path) -> None:
+        self.run = run
+
+
 class _Write(NamedTuple):
-    author: object  # each thread counts its events for itself
+    author: _Author  # each thread counts its events for itself
     event: int
     # While two runs agree, this says as much as the storage's values do, and costs no launch.
     # There is none on the CPU, where NumPy may have written to the storage since.
@@ -26,8 +32,9 @@ _writes: weakref.WeakKeyDictionary[Any, _Write] = weakref.WeakKeyDictionary()
 class Origins:
     """What one recorder knows. A storage that another one wrote last is strange to it."""
 
-    def __init__(self) -> None:
-        self._author = object()
+    def __init__(self, run: Path) -> None:
+        self._author = _Author(run)
+        self.has_met_an_earlier_run = False  # its caller resets this
 
     def writer(self, tensor: Tensor) -> int:
         write = self._last_write(tensor)
@@ -35,22 +42,26 @@ class Origins:
 
     def identify(self, tensor: Tensor) -> tuple[Fingerprint, int]:
         """A number that two runs share if they pass the same values here, and the writer."""
-        write = self._last_write(tensor)
-        if write is None:
+        write = _writes.get(tensor.untyped_storage()) if is_dense(tensor) else None
+        if write is None or write.author is not self._author:
+            if write and write.author.run != self._author.run:
+                self.has_met_an_earlier_run = True
             return fingerprint(tensor), events.NO_WRITER
         if write.origin is None:
             return fingerprint(tensor), write.event
         return hash((write.origin, tensor.storage_offset(), tensor.stride())), write.event
 
-    def note_results(self, event: int, tensors: list[Tensor]) -> list[int]:
-        """Gives the earlier writers of the storages that this event wrote only a part of."""
+    def note_results(
+        self, event: int, tensors: list[Tensor], *, in_part: bool = False
+    ) -> list[int]:
+        """Note the writer. Gives the earlier ones of the storages that it wrote only a part of."""
         kept = []
         for index, tensor in enumerate(tensors):
             if not is_dense(tensor):
                 continue
             storage = tensor.untyped_storage()
             has_origin = not tensor.is_cpu
-            if tensor.nbytes != storage.nbytes():
+            if in_part or tensor.nbytes != storage.nbytes():
                 earlier = self._last_write(tensor)
                 has_origin = bool(earlier and earlier.origin) and has_origin
                 kept += [earlier.event] if earlier else []
@@ -58,7 +69,7 @@ class Origins:
         return kept
 
     def note_access(self, event: int, tensors: list[Tensor], *, may_write: bool) -> list[int]:
-        """For an event that decides what comes of these storages, but whose result is not seen.
+        """Note that an event decides what comes of these storages, though its result is not seen.
 
         That is a view which picks a part, a collective, or a loader. Gives the earlier writers.
         """
@@ -71,7 +82,7 @@ class Origins:
         return kept
 
     def note_scratch(self, event: int, tensors: list[Tensor]) -> None:
-        """These may be partly unwritten, so their values are never read."""
+        """Never read these tensors' values, as they may be partly unwritten."""
         for index, tensor in enumerate(filter(is_dense, tensors)):
             _writes[tensor.untyped_storage()] = _Write(self._author, event, (event, ~index), True)
 

@@ -11,7 +11,7 @@ import torch
 from . import _torch_private
 
 
-class Kind(enum.Enum):
+class Role(enum.Enum):
     COMPUTES = enum.auto()
     # These compute nothing, and a loader's workers cause them in an order that varies.
     IGNORED = enum.auto()
@@ -24,20 +24,20 @@ class Kind(enum.Enum):
     COMMUNICATES = enum.auto()
 
 
-_KINDS = {
-    Kind.ALLOCATES: "empty empty_like empty_strided empty_permuted new_empty new_empty_strided "
+_ROLES = {
+    Role.ALLOCATES: "empty empty_like empty_strided empty_permuted new_empty new_empty_strided "
     "resize_ resize_as_",
-    Kind.SELECTS: "select slice narrow",
-    Kind.IMPORTS: "lift_fresh",
-    Kind.IGNORED: "set_ _unsafe_view record_stream is_pinned _pin_memory "
+    Role.SELECTS: "select slice narrow",
+    Role.IMPORTS: "lift_fresh",
+    Role.IGNORED: "set_ _unsafe_view record_stream is_pinned _pin_memory "
     "_has_compatible_shallow_copy_type _empty_affine_quantized",
 }
-_KIND_BY_NAME = {f"aten::{name}": kind for kind, names in _KINDS.items() for name in names.split()}
-_KIND_BY_NAMESPACE = {
-    "profiler": Kind.IGNORED,
-    "prim": Kind.IGNORED,
-    "c10d": Kind.COMMUNICATES,
-    "_c10d_functional": Kind.COMMUNICATES,
+_ROLE_BY_NAME = {f"aten::{name}": role for role, names in _ROLES.items() for name in names.split()}
+_ROLE_BY_NAMESPACE = {
+    "profiler": Role.IGNORED,
+    "prim": Role.IGNORED,
+    "c10d": Role.COMMUNICATES,
+    "_c10d_functional": Role.COMMUNICATES,
 }
 
 # These write their first argument without reading it.
@@ -47,6 +47,11 @@ _OVERWRITE = (
 )
 # These pick a few values out of their first argument, which may be a whole data set.
 _GATHER = "index _unsafe_index index_select gather take embedding"
+# These write, by index, a part of their first argument, which may be a whole bank of features.
+_SCATTER = (
+    "index_put_ _index_put_impl_ index_copy_ index_fill_ index_add_ index_reduce_ scatter_ "
+    "scatter_add_ scatter_reduce_"
+)
 # These pass values on as they are, or cast.
 _MOVE = (
     f"{_GATHER} clone _to_copy copy_ _foreach_copy_ cat stack repeat flip roll where "
@@ -80,24 +85,26 @@ _ANOTHER_FORMULA = (
 )
 
 
-class Operator(NamedTuple):
+class Traits(NamedTuple):
     name: str
-    kind: Kind = Kind.COMPUTES
+    role: Role = Role.COMPUTES
     is_random: bool = False
     written: tuple[tuple[int, str], ...] = ()  # the arguments that it changes: position and name
     defined_results: int | None = None  # None for all
     has_another_formula: bool = False
     overwritten: tuple[tuple[int, str], ...] = ()  # those of `written` that it does not read
     gathers: bool = False
+    scatters: bool = False
     only_moves: bool = False
     is_pointwise: bool = False  # each value of each input reaches the result
+    output_mask: int | None = None  # the position of the argument that says which results count
 
 
 @functools.cache
-def describe(function: Any) -> Operator:
+def describe(function: Any) -> Traits:
     schema = _torch_private.schema_of(function)
     if schema is None:
-        return Operator(function.name())
+        return Traits(function.name())
     written = tuple(
         (position, argument.name)
         for position, argument in enumerate(schema.arguments)
@@ -105,12 +112,13 @@ def describe(function: Any) -> Operator:
     )
     is_view = not written and any(result.alias_info for result in schema.returns)
     only_reshapes = is_view or torch.Tag.inplace_view in function.tags
-    kind = _KIND_BY_NAME.get(schema.name) or _KIND_BY_NAMESPACE.get(function.namespace)
+    role = _ROLE_BY_NAME.get(schema.name) or _ROLE_BY_NAMESPACE.get(function.namespace)
     name = schema.name.removeprefix("aten::")
+    names = [argument.name for argument in schema.arguments]
     overwrites = name in _OVERWRITE.split()
-    return Operator(
+    return Traits(
         name=function.name(),
-        kind=kind or (Kind.IGNORED if only_reshapes else Kind.COMPUTES),
+        role=role or (Role.IGNORED if only_reshapes else Role.COMPUTES),
         is_random=torch.Tag.nondeterministic_seeded in function.tags,
         written=written,
         defined_results=_DEFINED_BY_NAME.get(schema.name),
@@ -121,6 +129,8 @@ def describe(function: Any) -> Operator:
             if overwrites or schema.arguments[position].kwarg_only
         ),
         gathers=name in _GATHER.split(),
+        scatters=name in _SCATTER.split(),
         only_moves=name in _MOVE.split(),
         is_pointwise=torch.Tag.pointwise in function.tags and name not in _MOVE.split(),
+        output_mask=names.index("output_mask") if "output_mask" in names else None,
     )

@@ -1,19 +1,26 @@
-"""What an Intel GPU would refuse, among the calls that the simulated one is given."""
+"""What an Intel GPU would refuse or ignore, among the calls that the simulated one is given."""
 
 from __future__ import annotations
 
 import functools
+import inspect
+import threading
+import weakref
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from ..hooks import callers
+from ..hooks.wrapping import attach
 from ..records.events import Obstacle
 from . import _torch_private, arguments
 from .fingerprint import is_dense
-from .sites import Sites
+from .sites import IN_AN_IMPORT, Sites
 
 _ALLOCATION_LIMIT = 4 * 2**30
+_PACKAGE = __name__.partition(".")[0]
+_finders: weakref.WeakValueDictionary[int, ObstacleFinder] = weakref.WeakValueDictionary()
 
 
 class ObstacleFinder:
@@ -22,23 +29,46 @@ class ObstacleFinder:
     def __init__(self, sites: Sites) -> None:
         self.found: dict[Obstacle, None] = {}  # in the order of their first appearance
         self._sites = sites
+        _finders[threading.get_ident()] = self
+        attach("mixed-precision", _note_precision_for_cuda)
+        attach("cuda-function", _note_function_of_cuda)
 
     def call(self, function: Any, operator: str, /, *args: Any, **kwargs: Any) -> Any:
         inputs, plain = arguments.split((*args, *kwargs.values()))
         devices = [*(t.device for t in inputs), *(v for v in plain if isinstance(v, torch.device))]
         if any(device.type == "xpu" for device in devices) and _is_missing(operator):
-            self._note("missing-operator", operator)  # before the call, which may raise
+            self.note("missing-operator", operator)  # before the call, which may raise
         result = function(*args, **kwargs)
         outputs, _ = arguments.split([result])
         if any(map(_is_double, outputs)) and not any(map(_is_double, inputs)):
-            self._note("float64", operator)
+            self.note("float64", operator)
         if _large_storages(outputs) - _large_storages(inputs):
-            self._note("large-allocation", operator)
+            self.note("large-allocation", operator)
         return result
 
-    def _note(self, kind: str, operator: str) -> None:
-        site = self._sites.here()
-        self.found[Obstacle(kind, operator, site.file, site.line)] = None
+    def note(self, kind: str, operator: str) -> None:
+        if (site := self._sites.here()) is not IN_AN_IMPORT:
+            self.found[Obstacle(kind, operator, site.file, site.line)] = None
+
+
+def _note_precision_for_cuda(initialise: Any, /, *args: Any, **kwargs: Any) -> None:
+    initialise(*args, **kwargs)
+    given = inspect.signature(initialise).bind(*args, **kwargs).arguments
+    device = given.get("device_type", given.get("device", "cuda"))
+    if device == "cuda" and given.get("enabled", True):
+        _note_leftover(f"{type(args[0]).__name__} for CUDA")
+
+
+def _note_function_of_cuda(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    caller = next(f for f in callers.frames() if not callers.module_of(f).startswith(_PACKAGE))
+    if callers.owner_of(caller) is callers.Owner.USER:  # libraries call these for every device
+        _note_leftover(f"torch.cuda.{function.__name__}")
+    return function(*args, **kwargs)
+
+
+def _note_leftover(name: str) -> None:
+    if finder := _finders.get(threading.get_ident()):
+        finder.note("cuda-leftover", name)
 
 
 @functools.cache

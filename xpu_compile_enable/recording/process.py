@@ -4,21 +4,22 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
-import multiprocessing.process
+import gc
+import multiprocessing
 import os
 import sys
 import time
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import psutil
-import wrapt
 
-from ..launch import seeding
+from ..hooks import files, ranks
+from ..hooks.wrapping import after_import, attach
 from ..launch.mailbox import Mailbox, ProcessStatus, Request
+from ..launch.safekeeping import Keeper
 from . import threads
+from .keeping import KeepingListener
 from .observer import Observer, here
 from .watch import ObserverFactory, Watch
 
@@ -37,6 +38,7 @@ def watch_this_process(request: Request, make_observer: ObserverFactory) -> None
         return
     if box.is_closed():  # a later stage of a program that was stopped
         os._exit(0)
+    files.listen(KeepingListener(Keeper(box.folder, Path(request.vault))))
     _Process(request, box, make_observer).start()
 
 
@@ -49,28 +51,28 @@ class _Process:
 
     def start(self) -> None:
         self._watching.enter_context(threads.under(self._watch, []))
-        wrapt.register_post_import_hook(self._on_torch, "torch")
+        after_import("torch", self._on_torch)
         # As the first handlers of the process, these run last.
+        atexit.register(gc.unfreeze)
         atexit.register(self._watching.close)
         atexit.register(self._exit)
-        wrapt.wrap_function_wrapper(os, "_exit", self._exit_first)
-        for name in ("execv", "execve"):
-            wrapt.wrap_function_wrapper(os, name, self._report_first)
-        wrapt.wrap_function_wrapper(multiprocessing.process.BaseProcess, "_bootstrap", _run_child)
+        attach("abrupt-exit", self._exit_first)
+        attach("exec", self._report_first)
+        attach("worker-run", _run_child)
+        attach("sending", _deliver_first)
+        attach("process-group", self._join_group)
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._after_fork)
-        for module, names in _WAYS_TO_SEND.items():
-            wrapt.register_post_import_hook(functools.partial(_wrap_sending, names), module)
 
     def _register(self) -> str:
         """Post this process's status, and give its key. After `exec`, one id has a second key."""
-        ranks = str(seeding.rank_variables())
-        has_own_rank = ranks != os.environ.get(_INHERITED_RANK, str(self._request.rank_variables))
+        values = str(ranks.variables())
+        has_own_rank = values != os.environ.get(_INHERITED_RANK, str(self._request.rank_variables))
         self._key = f"{os.getpid()}_{time.monotonic_ns()}"
         parent, started = os.environ.get(_PARENT, ""), psutil.Process().create_time()
         self._status = ProcessStatus(os.getpid(), parent, started)
-        self._post(rank=seeding.rank() if has_own_rank else None)
-        os.environ.update({_PARENT: self._key, _INHERITED_RANK: ranks})
+        self._post(rank=ranks.rank().number if has_own_rank else None)
+        os.environ.update({_PARENT: self._key, _INHERITED_RANK: values})
         return self._key
 
     def _post(self, **changes: Any) -> None:
@@ -83,11 +85,11 @@ class _Process:
 
         steps.for_other_threads = self._for_an_unwatched_thread
         threads.on_torch_loaded()
-        if torch.distributed.is_available():
-            # Under `mp.spawn`, a process learns its rank only here.
-            wrapt.wrap_function_wrapper(torch.distributed, "init_process_group", self._join_group)
+        # No model exists yet, so each search for models may skip all that does. That saves a
+        # third of a second each time.
+        gc.freeze()
 
-    def _join_group(self, call: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+    def _join_group(self, call: Any, *args: Any, **kwargs: Any) -> None:
         import torch.distributed
 
         call(*args, **kwargs)
@@ -116,13 +118,13 @@ class _Process:
         if self._watch.was_stopped and os.getppid() != self._request.supervisor:
             time.sleep(_LONGEST_HOLD)  # if this process left, its parent would start the next stage
 
-    def _exit_first(self, exit: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+    def _exit_first(self, exit: Any, *args: Any, **kwargs: Any) -> None:
         try:
             self._exit()
         finally:
             exit(*args, **kwargs)
 
-    def _report_first(self, execute: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+    def _report_first(self, execute: Any, *args: Any, **kwargs: Any) -> None:
         for track in self._watch.tracks:  # they stay open, as `exec` may fail
             track.deliver()
         execute(*args, **kwargs)
@@ -134,7 +136,10 @@ def _program() -> str:
 
 
 def _uncaught_error() -> BaseException | None:
-    """Libraries replace `sys.excepthook`, and some set `last_value` for an error they caught."""
+    """The error that is ending the program, if any.
+
+    Libraries replace `sys.excepthook`, and some set `last_value` for an error that they caught.
+    """
     traceback = getattr(sys, "last_traceback", None)
     if traceback is None or traceback.tb_frame.f_back:
         return None
@@ -144,27 +149,15 @@ def _uncaught_error() -> BaseException | None:
     return None if is_a_probe else sys.last_value
 
 
-def _run_child(run: Any, child: Any, args: Any, kwargs: Any) -> int:
-    """`multiprocessing` catches a child's error, and leaves only the exit status."""
-    if status := run(*args, **kwargs):
+def _run_child(run: Any, child: Any, *args: Any, **kwargs: Any) -> int:
+    """Run a worker, and post its failure, of which `multiprocessing` leaves only the status."""
+    if status := run(child, *args, **kwargs):
         threads.post_failure(f"The process '{child.name}'", f"exit status {status}")
     return status
 
 
-_WAYS_TO_SEND = {
-    "multiprocessing.queues": ("Queue.put", "JoinableQueue.put", "SimpleQueue.put"),
-    "multiprocessing.connection": ("Connection.send",),
-    "joblib.externals.loky.backend.queues": ("SimpleQueue.put",),
-}
-
-
-def _wrap_sending(names: tuple[str, ...], module: ModuleType) -> None:
-    for name in names:
-        wrapt.wrap_function_wrapper(module, name, _deliver_first)
-
-
-def _deliver_first(send: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-    """A pool kills its workers once it has their results, so a worker reports before it sends."""
+def _deliver_first(send: Any, *args: Any, **kwargs: Any) -> Any:
+    """Report before sending, since a pool kills its workers once it has their results."""
     if threads.this.track and multiprocessing.parent_process():
         threads.this.track.deliver()
     return send(*args, **kwargs)

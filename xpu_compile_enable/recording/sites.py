@@ -12,7 +12,7 @@ from typing import Callable
 
 import torch
 
-from ..launch.callers import Owner, owner_of
+from ..hooks.callers import Owner, frames, module_of, owner_of
 from ..records.events import Site
 from . import _torch_private
 
@@ -32,12 +32,18 @@ class Sites:
         self._next_node = _torch_private.next_node_number()
         self._last = Site()
         self._plumbing_files: set[str] = set()
+        self.is_recomputing = False  # at the last site that was found
 
     def here(self) -> Site:
         node = _torch_private.running_autograd_node()
         site = self._from_stack()
         # A checkpoint runs forward code again during the backward pass.
-        if node is not None and not (site.module or (site.file and torch.is_grad_enabled())):
+        runs_forward = bool(site.module or (site.file and torch.is_grad_enabled()))
+        self.is_recomputing = node is not None and runs_forward and _is_in_a_checkpoint()
+        if node is not None and runs_forward and not site.file:
+            outer = self._from_stack(past_backward=True)
+            site = site._replace(file=outer.file, line=outer.line)
+        elif node is not None and not runs_forward:
             number = _torch_private.node_number(node)
             known, forward = self._of_nodes.get(number % _REMEMBERED_NODES, (None, site))
             if known != number:  # a leaf's node has no forward
@@ -48,12 +54,12 @@ class Sites:
         return site
 
     def passing(self) -> None:
-        """For an operator that is not recorded, but whose backward may be."""
+        """Keep the line of an operator that is not recorded, since its backward may be."""
         if _torch_private.next_node_number() != self._next_node:
             self.here()
 
     def wrote(self, written: list[torch.Tensor], inputs: list[torch.Tensor]) -> None:
-        """For an operator that has just written to a view, autograd adds a node afterwards."""
+        """Keep the line of a write to a view, for the node that autograd adds afterwards."""
         to_view = len(written) == 1 and _torch_private.is_view(written[0])
         if to_view and torch.is_grad_enabled() and any(each.requires_grad for each in inputs):
             self._of_nodes[self._next_node % _REMEMBERED_NODES] = self._next_node, self._last
@@ -110,3 +116,13 @@ class Sites:
             kind = "" if member is root else f" ({type(member).__name__})"
             self._paths[member] = path + kind
         return self._paths[module]
+
+
+def is_in_eval_mode() -> bool:
+    """Whether the innermost module that is running is not training."""
+    call = next((frame for frame in frames() if frame.f_code is _torch_private.MODULE_CALL), None)
+    return call is not None and not call.f_locals["self"].training
+
+
+def _is_in_a_checkpoint() -> bool:
+    return any(module_of(frame) == "torch.utils.checkpoint" for frame in frames())

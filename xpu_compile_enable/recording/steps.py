@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import threading
 import weakref
 from collections.abc import Iterator
 from typing import Any, Callable
 
 import torch
-import wrapt
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
 
-from ..launch import callers
+from ..hooks import callers
+from ..hooks.wrapping import attach
 from . import _torch_private
 from .observer import Observer, here
 
@@ -32,9 +31,11 @@ _captured: weakref.WeakKeyDictionary[Any, list[Any]] = weakref.WeakKeyDictionary
 
 @contextlib.contextmanager
 def showing() -> Iterator[None]:
-    """Torch's hooks are for the whole process, so all the threads share one pair."""
+    """Show the steps while this is open. All threads share torch's one pair of hooks."""
     global _users
-    _watch_process()
+    attach("scaled-step", _scaled_step)
+    attach("graph-capture", _end_capture)
+    attach("graph-replay", _replay)
     with _lock:
         _users += 1
         if _users == 1:
@@ -51,7 +52,10 @@ def showing() -> Iterator[None]:
 
 def is_capturing() -> bool:
     """Whether a GPU's graph is being captured. It would capture an observer's launches too."""
-    return any(gpu.is_initialized() and gpu.is_current_stream_capturing() for gpu in _CAN_CAPTURE)
+    for gpu in _CAN_CAPTURE:  # noqa: SIM110, as `any` is slower, and this runs for each operator
+        if gpu.is_initialized() and gpu.is_current_stream_capturing():
+            return True
+    return False
 
 
 _CAN_CAPTURE: list[Any] = [
@@ -64,14 +68,33 @@ def _observers() -> list[Observer]:
 
 
 def _is_outermost() -> bool:
-    """An optimizer that wraps another takes one step."""
+    """Whether this step is not within another, as when one optimizer wraps a second."""
     return sum(frame.f_code is _torch_private.OPTIMIZER_STEP for frame in callers.frames()) <= 1
 
 
 @torch.compiler.disable
-def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> None:
-    if _is_outermost():
-        _begin(optimizer, None)
+def _before_step(optimizer: torch.optim.Optimizer, args: Any, kwargs: Any) -> Any:
+    """Gives other arguments for the step, if a closure has yet to compute the gradients."""
+    if not _is_outermost():
+        return None
+    _begin(optimizer, None)
+    waiting = [each for each in _observers() if each.sees_gradients and not is_capturing()]
+    closure = args[1] if len(args) > 1 else kwargs.get("closure")
+
+    def show_gradients() -> None:
+        while waiting:
+            waiting.pop().add_gradients(optimizer)
+
+    def compute_and_show() -> Any:
+        loss = closure()
+        show_gradients()
+        return loss
+
+    if not (waiting and callable(closure)):
+        return show_gradients()
+    if len(args) > 1:
+        return (args[0], compute_and_show, *args[2:]), kwargs
+    return args, {**kwargs, "closure": compute_and_show}
 
 
 @torch.compiler.disable
@@ -96,35 +119,22 @@ def _end(optimizer: torch.optim.Optimizer) -> None:
         observer.end_step(optimizer)
 
 
-@functools.cache
-def _watch_process() -> None:
-    """These cannot be taken back, and do nothing while there is no observer."""
-    scaled_step = torch.amp.GradScaler.step
-
-    @functools.wraps(scaled_step)
-    def step(self: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.is_enabled():
-            _begin(optimizer, self)
-        return scaled_step(self, optimizer, *args, **kwargs)
-
-    torch.amp.GradScaler.step = step  # type: ignore[method-assign]
-    for graph in (torch.cuda.CUDAGraph, getattr(torch.xpu, "XPUGraph", None)):
-        if hasattr(graph, "replay"):
-            wrapt.wrap_function_wrapper(graph, "capture_end", _end_capture)
-            wrapt.wrap_function_wrapper(graph, "replay", _replay)
+def _scaled_step(step: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> Any:
+    if scaler.is_enabled():
+        _begin(optimizer, scaler)
+    return step(scaler, optimizer, *args, **kwargs)
 
 
-def _end_capture(call: Any, graph: Any, args: Any, kwargs: Any) -> None:
+def _end_capture(call: Any, graph: Any) -> None:
     _captured[graph] = _being_captured.copy()
     _being_captured.clear()
-    call(*args, **kwargs)
+    call(graph)
 
 
-def _replay(call: Any, graph: Any, args: Any, kwargs: Any) -> None:
-    """A step within a captured graph calls no hook when it is replayed."""
+def _replay(call: Any, graph: Any) -> None:
     optimizers = _captured.get(graph, [])
     for optimizer in optimizers:
         _begin(optimizer, None)
-    call(*args, **kwargs)
+    call(graph)
     for optimizer in optimizers:
         _end(optimizer)

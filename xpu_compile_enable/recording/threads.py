@@ -2,39 +2,35 @@
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-import functools
 import itertools
 import threading
 from collections.abc import Iterator
 from typing import Any, Callable
 
-import wrapt
-
-from ..launch import lineage
-from .watch import Track, Watch
+from ..hooks import lineage, wrapping
+from .watch import TrackObserver, Watch
 
 torch_is_loaded = False
 
 
-class _Thread(threading.local):
+class _Watched(threading.local):
     def __init__(self) -> None:
         self.watch: Watch | None = None
         self.place: list[int] = []
         self.children = itertools.count(1)
         self.is_attached = False
-        self.track: Track | None = None
+        self.track: TrackObserver | None = None
         self.until_its_end = contextlib.ExitStack()
 
 
-this = _Thread()
+this = _Watched()
 
 
 @contextlib.contextmanager
 def under(watch: Watch, place: list[int]) -> Iterator[None]:
     """Watch this thread and those that it starts: now, or else from when torch is loaded."""
-    _wrap_thread_start()
+    wrapping.attach("thread-start", _start)
     earlier = dict(vars(this))
     this.__init__()  # type: ignore[misc]
     this.watch, this.place = watch, place
@@ -53,18 +49,21 @@ def attach() -> None:
 
 
 def on_torch_loaded() -> None:
-    """A thread can only attach itself. Those that run already do so at their next `import`."""
+    """Have every thread watched.
+
+    A thread can only attach itself. Those that run already do so at their next `import`.
+    """
     global torch_is_loaded
-    from . import hooks  # noqa: F401  (here, and not in several threads at once)
+    from . import dispatch  # noqa: F401  (here, and not in several threads at once)
 
     torch_is_loaded = True
     attach()
     if threading.active_count() > 1:
-        wrapt.wrap_function_wrapper(builtins, "__import__", _import_and_attach)
+        wrapping.attach("import", _import_and_attach)
 
 
 def post_failure(who: str, how: str) -> None:
-    """This thread is ending with an error. Once a run is stopped, errors are to be expected."""
+    """Report that this thread is ending with an error, unless the run was stopped."""
     watch = this.watch
     if watch and not (watch.was_stopped or watch.box.is_closed()):
         key = this.track.key if this.track else f"{watch.process}-{this.place}"
@@ -72,18 +71,13 @@ def post_failure(who: str, how: str) -> None:
         watch.box.post_failure(key, sentence)
 
 
-def _import_and_attach(call: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+def _import_and_attach(call: Any, *args: Any, **kwargs: Any) -> Any:
     module = call(*args, **kwargs)
     attach()
     return module
 
 
-@functools.cache
-def _wrap_thread_start() -> None:
-    wrapt.wrap_function_wrapper(threading.Thread, "start", _start)
-
-
-def _start(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> None:
+def _start(start: Any, thread: threading.Thread) -> None:
     if watch := this.watch:
         place = [*this.place, next(this.children)]
 
@@ -96,4 +90,4 @@ def _start(start: Any, thread: threading.Thread, args: Any, kwargs: Any) -> None
                     raise
 
         lineage.around_run(thread, watched)
-    start(*args, **kwargs)
+    start(thread)

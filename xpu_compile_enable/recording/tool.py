@@ -6,10 +6,10 @@ import functools
 from pathlib import Path
 from typing import Any
 
-import wrapt
-
+from ..hooks.wrapping import after_import
 from ..launch.mailbox import Request
-from .clues import files, generators, log
+from . import saves
+from .clues import draws, files, generators, log
 from .observer import Observer
 from .watch import ObserverFactory
 
@@ -18,8 +18,10 @@ def start_check(request: Request) -> ObserverFactory:
     options = request.options
     log.start(Path(request.folder))
     generators.watch()
+    draws.watch()
+    saves.watch()
     files.watch(written_since=options["files_since"])
-    wrapt.register_post_import_hook(lambda torch: _on_torch(options), "torch")
+    after_import("torch", lambda torch: _on_torch(options))
     return functools.partial(_observer, options)
 
 
@@ -30,7 +32,6 @@ def _on_torch(options: dict[str, Any]) -> None:
     endings.watch_exit()
     loaders.watch(batches=not options["weights_only"])
     if not options["weights_only"]:
-        endings.watch_saving()
         handovers.watch()
 
 

@@ -3,30 +3,57 @@
 from __future__ import annotations
 
 import random
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..records import events
-from . import arguments, unwritten
-from .fingerprint import Fingerprint, fetch, fingerprint, fingerprints, rough_fingerprint
+from . import _torch_private, arguments, unwritten
+from .fingerprint import (
+    Fingerprint,
+    fetch,
+    fingerprint,
+    fingerprints,
+    rough_fingerprint,
+    unobserved,
+)
+
+
+def parameters_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    return [each for group in optimizer.param_groups for each in group["params"]]
 
 
 def weights_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
-    return [
-        part
-        for group in optimizer.param_groups
-        for parameter in group["params"]
-        for part in arguments.unwrapped(parameter)
-    ]
+    return [part for each in parameters_of(optimizer) for part in arguments.unwrapped(each)]
+
+
+def is_real(tensor: Tensor) -> bool:
+    """Whether it has values, unlike a meta, a lazy or a fake tensor."""
+    return not (
+        tensor.is_meta or torch.nn.parameter.is_lazy(tensor) or _torch_private.is_fake(tensor)
+    )
 
 
 def fingerprints_of_weights(weights: list[Tensor]) -> list[Fingerprint]:
-    """A parameter that nobody wrote makes no difference until something reads it."""
+    """The weights' fingerprints. One that nobody wrote makes no difference until it is read."""
     found = fingerprints(weights)
     return [events.UNWRITTEN if unwritten.within(w) else each for w, each in zip(weights, found)]
+
+
+def fingerprints_now(
+    tensors: list[Tensor], take: Callable[[list[Tensor]], list[Any]] = fingerprints
+) -> list[int]:
+    """One number for each tensor, sharded or not. This waits for the device."""
+    with unobserved():
+        parts = [take(arguments.unwrapped(tensor)) for tensor in tensors]
+        fetch(parts)
+    return [*map(events.digest, parts)]
+
+
+def fingerprints_of_model(tensors: list[Tensor]) -> list[int]:
+    return fingerprints_now(tensors, fingerprints_of_weights)
 
 
 def state_before_step(optimizer: Any, loss_scale: Tensor | None, *, is_first: bool) -> list[Any]:

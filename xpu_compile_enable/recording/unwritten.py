@@ -11,7 +11,7 @@ from typing import Any, Callable, NamedTuple
 import torch
 from torch import Tensor
 
-from ..launch import callers
+from ..hooks import callers
 from ..records.events import Site
 from . import _torch_private
 from .fingerprint import is_dense
@@ -70,7 +70,7 @@ def within(tensor: Tensor) -> Allocation | None:
 
 
 def is_all_unwritten(tensor: Tensor) -> bool:
-    """Of a tensor of floats. Real values may equal the fill here and there, but not everywhere."""
+    """Whether a tensor of floats holds the fill everywhere, which real values do not."""
     allocation = within(tensor)
     if not (allocation and allocation.holds_floats and tensor.dtype in _FLOAT_TYPES):
         return False
@@ -99,13 +99,20 @@ def is_a_librarys_dummy(allocation: Allocation) -> bool:
     return any(each and each.site == site for each in empty)
 
 
+def within_part(part: Tensor, whole: Tensor) -> Allocation | None:
+    """As `within`, for a copy of some values of a larger tensor."""
+    allocation = may_be_within(whole)
+    is_telling = allocation and (allocation.holds_floats or allocation.is_untouched)
+    return allocation if allocation and is_telling and _holds_fill(part, allocation) else None
+
+
 def may_be_within(tensor: Tensor) -> Allocation | None:
     """As `within`, by the storage alone and without a look at the values."""
     return _allocations.get(tensor.untyped_storage()) if is_dense(tensor) else None
 
 
 def note_written(tensors: list[Tensor], copied_from: Allocation | None = None) -> None:
-    """An operator wrote these, perhaps with values of an unwritten allocation among the rest."""
+    """Note that an operator wrote these, perhaps with unwritten values among the rest."""
     if not (_allocations or copied_from):
         return
     for tensor in filter(is_dense, tensors):
@@ -128,6 +135,6 @@ def _holds_fill(tensor: Tensor, allocation: Allocation) -> bool:
 
 
 def _torch_fills() -> bool:
-    """Then a plain run repeats too."""
+    """Whether torch itself fills new tensors, in which case a plain run repeats too."""
     settings: Any = torch.utils.deterministic
     return torch.are_deterministic_algorithms_enabled() and settings.fill_uninitialized_memory

@@ -30,17 +30,20 @@ class Watch:
     ) -> None:
         self.box, self.process, self.make_observer, self.limit = box, process, make_observer, limit
         self.on_loader_worker: Callable[[], None] = lambda: None
-        self.tracks: list[Track] = []
+        self.tracks: list[TrackObserver] = []
         self.keys = itertools.count()
         self.pid = os.getpid()
         self.was_stopped = False
 
     @contextlib.contextmanager
-    def this_thread(self, place: list[int]) -> Iterator[Track]:
-        """`place` is the thread's, as `TrackStatus.thread` describes it."""
-        from .hooks import recording  # only now: this module is imported before torch
+    def this_thread(self, place: list[int]) -> Iterator[TrackObserver]:
+        """Watch the calling thread.
 
-        track = Track(self, place)
+        `place` is the thread's, as `TrackStatus.thread` describes it.
+        """
+        from .dispatch import recording  # only now: this module is imported before torch
+
+        track = TrackObserver(self, place)
         self.tracks.append(track)
         try:
             with recording(track):
@@ -60,14 +63,14 @@ class Watch:
             track.end("finished" if track in mine else "cut")
 
     def restart_after_fork(self, process: str) -> None:
-        """Only this thread lives on. It is the new process's main one, with nothing seen yet."""
+        """Start afresh in a forked process, whose main thread is the only one that lives on."""
         self.process, self.pid, self.was_stopped = process, os.getpid(), False
         self.tracks = [track for track in self.tracks if track.thread == threading.get_ident()]
         for track in self.tracks:
             track.begin([])
 
 
-class Track(Observer):
+class TrackObserver(Observer):
     """Stands between torch and the tool's observer of one thread."""
 
     def __init__(self, watch: Watch, place: list[int]) -> None:
@@ -77,6 +80,7 @@ class Track(Observer):
         self.thread = threading.get_ident()
         self.begin(place)
         self.sees_operators = self._observer.sees_operators
+        self.sees_gradients = self._observer.sees_gradients
 
     def begin(self, place: list[int]) -> None:
         self.key = f"{self._watch.process}-{next(self._watch.keys)}"
@@ -115,6 +119,9 @@ class Track(Observer):
     def begin_step(self, optimizer: Any, loss_scale: Any) -> None:
         self.tool().begin_step(optimizer, loss_scale)
 
+    def add_gradients(self, optimizer: Any) -> None:
+        self.tool().add_gradients(optimizer)
+
     def end_step(self, optimizer: Any) -> None:
         self.tool().end_step(optimizer)
         if self._is_in_loader_worker:
@@ -150,6 +157,7 @@ class Track(Observer):
             self._post()
 
     def _stop(self) -> None:
+        self.tool().stop()
         self.end("stopped")
         self._watch.was_stopped = True
         # When one rank leaves, its launcher may end the others before their records are whole.
@@ -166,6 +174,5 @@ class Track(Observer):
 
 
 def _wait_until_closed(box: Mailbox) -> None:
-    deadline = time.monotonic() + 3600  # in case that the supervisor was killed
-    while not box.is_closed() and time.monotonic() < deadline:
+    while not box.is_closed():
         time.sleep(0.02)

@@ -1,7 +1,4 @@
-"""What a record holds. These fields are stored, so changing them needs a new `record.VERSION`.
-
-Fields with a default came with version 2.
-"""
+"""What a record holds. These fields are stored, so a change needs a new version in `upgrading`."""
 
 from __future__ import annotations
 
@@ -16,6 +13,8 @@ RETURNED = "return"
 ARGUMENTS = "arguments afterwards"
 SAVED = "torch.save"
 SAVED_SAFETENSORS = "safetensors.save"
+SAVED_NUMPY = "numpy.save"
+MODELS = "models"
 AT_EXIT = "parameters at exit"
 LISTED = "Tensor.tolist"
 SHARED_ARRAY = "torch.from_numpy"
@@ -31,10 +30,14 @@ NO_WRITER = -1
 
 # Flags of an event.
 ONLY_MOVES = 1  # it copies values and computes none, so unwritten memory passes through harmlessly
-ON_SUBCLASS = 2  # version 1 has no events for tensor subclasses
+ON_SUBCLASS = 2  # a tensor subclass served it
 GATHERS = 4  # the first entry of its `inputs` stands for the values that it picked, not for all
 DIGESTED = 8  # its outputs are reduced to their `digest`
 ON_DUMMY = 16  # it reads unwritten memory that a library gave to a model as its input
+SCATTERS = 32  # its first input and its output stand for the part that it wrote, not for all
+CARRIED_OVER = 64  # an input was last written while an earlier record was being made
+RECOMPUTED = 128  # a checkpoint is running its forward pass again
+IN_EVAL_MODE = 256  # it drew random numbers within a module that is not training
 
 
 class Site(NamedTuple):
@@ -65,8 +68,7 @@ class Event(NamedTuple):
     keeps: Sequence[int] = ()  # the earlier writers whose values remain in what this one wrote
     flags: int = 0
     allocation: Sequence[Any] = ()  # the file and line that allocated unwritten memory in an input
-    # For a random operator, its generator's seed. For a step, a `StepState`. For a saved file, a
-    # checksum of the text and numbers in it that are not compared.
+    # For a random operator, its generator's seed. For a step, a `StepState`.
     state: Sequence[Any] = ()
 
 
@@ -98,6 +100,28 @@ class Clue(NamedTuple):
     subject: str
     digest: int
     facts: dict[str, Any]
+
+
+class Field(NamedTuple):
+    """Digests of the values under one key of a saved object, or of one tensor of a model."""
+
+    name: str
+    shapes: int  # 0 if they are no arrays
+    whole: int
+    data: int  # without the bookkeeping, such as dates. 0 if that is all there is
+
+
+class Result(NamedTuple):
+    """Something that a run delivered: a saved object, or its models when it ended."""
+
+    kind: str  # MODELS, or one of the kinds of save
+    track: str  # these three are as in a clue
+    step: int
+    position: int
+    file: str  # the user's line that saved it
+    line: int
+    path: str  # where to, or "" for memory
+    fields: list[Field]
 
 
 class Obstacle(NamedTuple):

@@ -1,15 +1,19 @@
 """Reads a run's record: a zip archive of JSON, so that reading one runs no code.
 
 `record.json` holds the format's version, how the run was made, and a summary of each track.
-`NAME.jsonl.gz` holds the events of that track, one to a line, and `clues.jsonl.gz` the clues.
+`NAME.jsonl.gz` holds the events of that track, one to a line, `clues.jsonl.gz` the clues, and
+`results.jsonl.gz` the results.
 """
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import gzip
 import io
+import itertools
 import json
+import shlex
 import stat
 import zipfile
 import zlib
@@ -17,24 +21,40 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from .events import WEIGHTS, Clue, Event, Obstacle, Site, StepState, Summary
+from .._core import masking
+from . import upgrading
+from .events import WEIGHTS, Clue, Event, Field, Obstacle, Result, Site, StepState, Summary
 
 FORMAT = "xpu-compile-enable record"
-VERSION = 2
 HEADER = "record.json"
 CLUES = "clues.jsonl.gz"
+RESULTS = "results.jsonl.gz"
 
-# Past these limits a record is refused. docs/records.md states them.
+# Past these limits a record is refused. docs/reference/records.md states them.
 LARGEST_HEADER = 8 * 2**20  # bytes, and also for the archive's list of members
 LONGEST_LINE = 16 * 2**20
 MOST_EVENTS = 50_000_000
 MOST_CLUES = 2_000_000
 _TIGHTEST_PACKING = 20  # of a member that is compressed already
 
-_EVENT_TYPES: dict[int, list[type]] = {
-    1: [int, str, list, str, bool, int, str, str, str, list, list]
-}
-_EVENT_TYPES[2] = [*_EVENT_TYPES[1], list, list, int, list, list]
+_EVENT_TYPES = [
+    int,
+    str,
+    list,
+    str,
+    bool,
+    int,
+    str,
+    str,
+    str,
+    list,
+    list,
+    list,
+    list,
+    int,
+    list,
+    list,
+]
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
 _BAD_CONTENT = (ValueError, TypeError, KeyError, AttributeError)
 
@@ -44,10 +64,10 @@ class BadRecord(Exception):
 
 
 class Run(NamedTuple):
-    """How a run was watched. The defaults are what version 1 did."""
+    """How a run was watched."""
 
     weights_only: bool = False
-    fill: int | None = None  # which of two values filled new memory; zero, before version 2
+    fill: int | None = None  # which of two values filled new memory, or None if zero did
     began: int = 0  # in nanoseconds, as the times of files are
     ended: int = 0
 
@@ -74,33 +94,53 @@ class Record:
     def __init__(self, path: Path) -> None:
         self.path = path
         header = self._read_header()
-        self.version: int = header["version"]
+        self._version: int = header["version"]
+        self.scope = upgrading.scope_of(self._version)
         with self._reading():
             self.options: dict[str, str] = {**header["options"]}
             self.origin: dict[str, str] = {**header.get("origin", {})}  # the command and commit
             _require_all([*self.options.values(), *self.origin.values()], str)
             self.run = Run(**header.get("run", {}))
-            self._clue_count = header.get("clues", 0)
-            _require_all([self._clue_count, self.run.began, self.run.ended], int)
+            self._counts = {CLUES: header.get("clues", 0), RESULTS: header.get("results", 0)}
+            _require_all([*self._counts.values(), self.run.began, self.run.ended], int)
             self.processes = {name: summary_from(row) for name, row in header["processes"].items()}
+            self._mask_secrets()
             self.steps = max(summary.steps for summary in self.processes.values())
             self.stopped = any(summary.stopped for summary in self.processes.values())
         self.operators = sum(summary.operators for summary in self.processes.values())
         self._require_at_most(self.operators, MOST_EVENTS, "events")
-        self._require_at_most(self._clue_count, MOST_CLUES, "clues")
+        self._require_at_most(max(self._counts.values()), MOST_CLUES, "clues or results")
+
+    def _mask_secrets(self) -> None:
+        """Mask the header's secrets, which releases before 0.3.2 stored as they were typed."""
+        words = shlex.split(self.origin.get("command", ""))
+        if words:
+            self.origin["command"] = masking.masked_command(words)
+        secrets = masking.secrets_in(words)
+        for summary in self.processes.values():
+            summary.notes[:] = [masking.masked_text(note, secrets) for note in summary.notes]
+
+    @functools.cached_property
+    def devices(self) -> set[str]:
+        """The kinds of device that the run computed on, such as "xpu"."""
+        if self.scope.has_whole_program:
+            lists = (each.environment.get("computed on", "") for each in self.processes.values())
+            return {name for names in lists for name in names.split(", ") if name}
+        shapes = "".join({e.output_shapes for track in self.processes for e in self.events(track)})
+        return {name for name in ("cpu", "cuda", "xpu") if f" on {name}" in shapes}
 
     def ends_early(self, track: str) -> bool:
-        """Then the track says nothing about what would have come after its last event."""
+        """Whether the track was stopped or cut, and so says nothing of what would have followed."""
         summary = self.processes.get(track)
         return bool(summary and (summary.stopped or summary.cut))
 
     def events(self, track: str) -> Iterator[Event]:
         if track not in self.processes:
             return
-        types = _EVENT_TYPES[self.version]
         with self._reading():
-            for row in self._rows(member_for(track)):
-                _require_types(row, types)
+            for stored in self._rows(member_for(track)):
+                row = upgrading.event_row(stored, self._version)
+                _require_types(row, _EVENT_TYPES)
                 _require_types(row[2], [str, int, str, str, str])
                 row[2] = Site._make(row[2])
                 event = Event(*row)
@@ -110,26 +150,33 @@ class Record:
                     StepState(*event.state)
                 if event.allocation:
                     _require_types(event.allocation, [str, int])
-                yield event
+                yield upgrading.event(event, self._version)
 
     def clues(self, *kinds: str) -> Iterator[Clue]:
         with self._reading():
-            for row in self._rows(CLUES) if self._clue_count else ():
+            for row in self._rows(CLUES) if self._counts[CLUES] else ():
                 _require_types(row, [str, str, int, int, list, str, str, int, dict])
                 for frame in row[4]:
                     _require_types(frame, [str, int])
                 if row[0] in kinds:
                     yield Clue(*row)._replace(stack=[*map(tuple, row[4])])
 
+    def results(self) -> Iterator[Result]:
+        with self._reading():
+            for row in self._rows(RESULTS) if self._counts[RESULTS] else ():
+                _require_types(row, [str, str, int, int, str, int, str, list])
+                for field in row[-1]:
+                    _require_types(field, [str, int, int, int])
+                yield Result(*row)._replace(fields=[*map(Field._make, row[-1])])
+
     def read_through(self) -> None:
         """Raise now for damage anywhere, which a comparison might take for a difference."""
         counts = {member_for(name): each.operators for name, each in self.processes.items()}
-        if self._clue_count:
-            counts[CLUES] = self._clue_count
+        counts.update({member: count for member, count in self._counts.items() if count})
         with self._reading():
             for member, count in counts.items():  # first, because it takes far less time
                 self._require_lines(member, count)
-        for _ in self.clues():
+        for _ in itertools.chain(self.clues(), self.results()):
             pass
         for name in self.processes:
             for _ in self.events(name):
@@ -169,7 +216,7 @@ class Record:
                 self._require_at_most(size, LARGEST_HEADER, "bytes in its header")
                 header = json.loads(_open_member(archive, HEADER).read(size + 1))
             version = {FORMAT: header["version"]}[header["format"]]
-            is_known = version in _EVENT_TYPES
+            is_known = version in upgrading.VERSIONS
         except (FileNotFoundError, NotADirectoryError, PermissionError) as error:
             raise BadRecord(f"cannot read {self.path}: {error.strerror}") from None
         except (*_DAMAGE, *_BAD_CONTENT):
@@ -179,7 +226,7 @@ class Record:
         if not is_known:
             raise BadRecord(
                 f"{self.path} has format version {version!r}, and this release reads versions 1 "
-                f"to {VERSION}. Use the release that saved it, or save it again."
+                f"to {upgrading.VERSION}. Use the release that saved it, or save it again."
             )
         return header
 
@@ -207,7 +254,10 @@ class _SmallReads(io.FileIO):
 
 
 def _open_member(archive: zipfile.ZipFile, member: str) -> Any:
-    """`zipfile` sets no bound on what the other methods unpack in one go."""
+    """Open a member of the archive, if it is packed in a way that is safe to read.
+
+    `zipfile` sets no bound on what the other methods unpack in one go.
+    """
     if archive.getinfo(member).compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
         raise ValueError("it is compressed by an unknown method")
     return archive.open(member)

@@ -2,24 +2,25 @@
 
 from __future__ import annotations
 
+import contextlib
 import gzip
 import json
 import os
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from . import record
-from .events import Clue, Summary
+from . import record, upgrading
+from .events import Clue, Result, Summary
 from .record import BadRecord, Record
 
 _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
-class Part(NamedTuple):
+class TrackFile(NamedTuple):
     """One track of a run."""
 
     summary: Summary
@@ -28,27 +29,32 @@ class Part(NamedTuple):
 
 
 def append_rows(path: Path, rows: Iterable[Any]) -> None:
-    """The file is open only meanwhile, so a forked worker inherits no half-written buffer."""
+    """Append and close, so that a forked worker inherits no half-written buffer."""
     with path.open("ab") as file:
         file.write(_compressed(rows))
 
 
 def pack(
-    folder: Path, parts: Mapping[str, Part], clues: Iterable[Clue], made: Mapping[str, Any]
+    folder: Path,
+    parts: Mapping[str, TrackFile],
+    clues: list[Clue],
+    results: list[Result],
+    made: Mapping[str, Any],
 ) -> Record:
     """Gather a run into one file in `folder`. `made` is the header's account of the run."""
-    kept = [*clues]
     header = {
         "format": record.FORMAT,
-        "version": record.VERSION,
+        "version": upgrading.VERSION,
         **made,
-        "clues": len(kept),
+        "clues": len(clues),
+        "results": len(results),
         "processes": {name: part.summary._asdict() for name, part in parts.items()},
     }
     path = folder / "record.zip"
     with zipfile.ZipFile(path, "w") as archive:
         archive.writestr(record.HEADER, json.dumps(header, indent=1))
-        archive.writestr(record.CLUES, _compressed(kept))
+        archive.writestr(record.CLUES, _compressed(clues))
+        archive.writestr(record.RESULTS, _compressed(results))
         for name, part in parts.items():
             part.events.touch()
             os.truncate(part.events, part.size)
@@ -57,23 +63,32 @@ def pack(
     return Record(path)
 
 
-def require_writable(path: Path, baseline: Record | None) -> None:
-    """Call it before the run, which may be long."""
+def require_writable(path: Path, first_member: str, noun: str) -> None:
+    """Raise unless the path is free, or holds an earlier archive of this kind.
+
+    Call it before the run, which may be long.
+    """
     if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise BadRecord(f"cannot save to {path}: name a file in a folder that you can write to")
     if not path.exists() or (path.is_file() and not path.stat().st_size):
         return
-    if not (path.is_file() and _starts_like_a_record(path)):
-        raise BadRecord(f"--save would overwrite {path}, which is no record: name another file")
-    if baseline and path.samefile(baseline.path):
-        raise BadRecord(f"--save would overwrite {path}, which --against reads: name another file")
+    if not (path.is_file() and starts_with_member(path, first_member)):
+        raise BadRecord(f"saving would overwrite {path}, which is no {noun}: name another file")
 
 
 def save(run: Record, path: Path) -> None:
-    """An earlier record of that name stays whole until this one is."""
+    with replacing(path) as draft:
+        shutil.copy(run.path, draft)
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which then takes the place of `path`. That stays whole until then."""
     try:
         with tempfile.TemporaryDirectory(dir=path.parent) as beside:
-            os.replace(shutil.copy(run.path, beside), path)
+            draft = Path(beside, "draft")
+            yield draft
+            os.replace(draft, path)
     except OSError as error:
         raise BadRecord(f"cannot save to {path}: {error.strerror}") from None
 
@@ -83,7 +98,7 @@ def _compressed(rows: Iterable[Any]) -> bytes:
     return gzip.compress(lines.encode(), compresslevel=1, mtime=0)
 
 
-def _starts_like_a_record(path: Path) -> bool:
-    """True for a damaged record too: a zip archive names its first member at byte 30."""
+def starts_with_member(path: Path, name: str) -> bool:
+    """Whether this is such an archive, even if damaged: a zip names its first member at byte 30."""
     with path.open("rb") as file:
-        return file.read(30 + len(record.HEADER))[30:] == record.HEADER.encode()
+        return file.read(30 + len(name))[30:] == name.encode()

@@ -5,6 +5,7 @@ torch's own choice fails on the simulated device. Every kernel here computes the
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -14,11 +15,14 @@ from .._core import torch_private
 from .._core.undo import Undo
 from . import intel
 from .facts import torch_is_at_least
+from .races import with_other_last_bits
 
 aten = torch.ops.aten
 _backends = torch.backends.cuda  # despite the name, these switches hold for every device
 _ONEDNN = "aten::_scaled_dot_product_fused_attention_overrideable"
 _ONEDNN_MAX_WIDTH = 256
+# torch.func reaches the composite kernel by these. Its wrappers of tensors may lack XPU's keys.
+_KEYS_OF_TRANSFORMS = ("AutogradOther", "FuncTorchBatched", "FuncTorchVmapMode")
 _registrations = Undo()  # never closed
 
 
@@ -51,6 +55,7 @@ def _onednn_takes(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
     return (
         bool(intel.faults_of(_ONEDNN))
         and torch._C._get_overrideable_sdp_enabled()
+        and not torch_private.inside_torch_func()()
         and not (learns and torch.is_grad_enabled())
         and query.dtype != torch.float64
         and all(t.dim() == 4 and t.stride(3) == 1 and t.numel() > 0 for t in inputs)
@@ -84,10 +89,7 @@ def _onednn(
     """The real kernel's race shows in rare calls. Here the last bits change in every call."""
     arguments = query, key, value, attn_bias, dropout_p, is_causal
     exact = aten._scaled_dot_product_attention_math(*arguments, scale=scale)[0]
-    unseeded = torch.Generator("cpu")
-    unseeded.seed()
-    steps = torch.randint(-1, 2, exact.shape, generator=unseeded, device="cpu").to(exact)
-    output = torch.empty_like(query).copy_(exact * (1 + steps * torch.finfo(exact.dtype).eps))
+    output = torch.empty_like(query).copy_(with_other_last_bits(exact))
     log_sum = query.new_zeros(query.shape[:3], dtype=torch.float32)
     seed, offset = (torch.zeros((), dtype=torch.int64, device="cpu") for _ in range(2))
     return output, log_sum, None, None, query.shape[2], key.shape[2], seed, offset, None
@@ -112,3 +114,5 @@ def install() -> None:
         return stock(key, *args, **kwargs)
 
     overload._op_dk = call_by_key
+    for key in _KEYS_OF_TRANSFORMS:
+        torch_private.register_kernel(_registrations, name, key, partial(call_by_key, composite))

@@ -23,6 +23,7 @@ class When(enum.Enum):
     ALWAYS = enum.auto()
     BAG_MAXIMUM = enum.auto()
     DETERMINISM_IS_OFF = enum.auto()
+    FEW_LONG_ROWS = enum.auto()
     FEW_OF_A_LONG_SLICE = enum.auto()
     FLOATING_POINT = enum.auto()
     INTEGER_MEAN = enum.auto()
@@ -44,6 +45,7 @@ class Race(enum.Enum):
     NONE = enum.auto()
     LAST_BITS = enum.auto()  # The last bits of the first result change at random.
     ORDER = enum.auto()  # The indexed updates are applied in a random order.
+    LEFTOVER = enum.auto()  # A gradient that was not asked for is whatever the memory held.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils._pytree import tree_map_only
 
-from . import recurrent
+from . import recurrent, rms_norm
 
 aten = torch.ops.aten
 
@@ -48,6 +48,7 @@ _COMPOSITES: dict[str, Callable[..., Any]] = {
 KERNELS: dict[str, Callable[..., Any]] = {
     **_COMPOSITES,
     **recurrent.KERNELS,
+    **rms_norm.KERNELS,
     "aten::_lazy_clone": torch.clone,  # Copy-on-write cannot manage the device's memory.
     # This keeps nn.TransformerEncoder from turning a padded batch into a nested tensor.
     "aten::_nested_tensor_from_mask_left_aligned": lambda batch, mask: False,

@@ -40,6 +40,7 @@ ARRIVALS = (
     Arrival("_upsample_bicubic2d_aa", "2.7", on_cpu="2.5"),
     Arrival("_upsample_bilinear2d_aa_backward _upsample_bicubic2d_aa_backward", "2.7"),
     Arrival("_upsample_lanczos2d_aa _upsample_lanczos2d_aa_backward", NEVER),
+    Arrival("_upsample_inter_area2d", NEVER),
     Arrival("grid_sampler_2d grid_sampler_2d_backward", "2.5", on_cpu="2.4"),
     Arrival("grid_sampler_3d grid_sampler_3d_backward", "2.6"),
 
@@ -78,6 +79,10 @@ ARRIVALS = (
     # Indexing
     Arrival("index_copy put_ take _embedding_bag_dense_backward", "2.6", on_cpu="2.4"),
     Arrival("index_reduce", "2.7", on_cpu="2.4"),
+
+    # Random numbers from a key, and scaled products
+    Arrival("_philox_key_split _philox_key_fold_in _philox_key_fold_in.Tensor _philox_normal_ "
+            "_philox_uniform_ _philox_uniform_.Tensor _philox_randint_ _scaled_addmm", NEVER),
 )
 
 # A fault holds only while the operator has a kernel of its own, unless it says `on_cpu_too`.
@@ -151,6 +156,15 @@ FAULTS = (
     Fault("_scaled_dot_product_fused_attention_overrideable", race=LAST_BITS, first="2.7",
           last="2.14"),
 
+    # Norms. The last work-group of a row may read stale sums (sycl/Norm.h, mended by d9c2f29e0).
+    Fault("native_layer_norm", race=LAST_BITS, when=When.FEW_LONG_ROWS, first="2.5", last="2.6"),
+    Fault("native_layer_norm_backward", race=LAST_BITS, when=When.FEW_LONG_ROWS, last="2.14"),
+    Fault("_fused_rms_norm_backward", race=LAST_BITS, when=When.FEW_LONG_ROWS, first="2.12",
+          last="2.14"),
+
+    # It allocates both gradients, whatever `output_mask` says (pytorch#172310).
+    Fault("convolution_backward", race=Race.LEFTOVER, last="2.10"),
+
     # Counting and selecting
     Fault("bincount", "_bincount_xpu", LAST_BITS, when=When.WEIGHTED),
     Fault("histc", "_histc_xpu", last="2.12"),
@@ -200,6 +214,7 @@ OTHER_SPARSE_KERNELS_SINCE = "2.6"
 # raises if none is left. Both releases are inferred from torch's mkldnn/xpu/Attention.cpp.
 ATTENTION_HAS_A_CHOICE_SINCE = "2.7"
 EFFICIENT_IS_MATH_SINCE = "2.11"
+FUSED_RMS_NORM_SINCE = "2.12"
 
 
 def arrival_of(name: str) -> Arrival | None:
@@ -228,6 +243,7 @@ def faulty_operators() -> set[str]:
     return set(filter(is_defined, missing)) | {
         name
         for row in FAULTS
+        if row.race is not Race.LEFTOVER  # no program reads that memory
         for name in row.names
         if any(fault.when is not When.DETERMINISM_IS_OFF for fault in faults_of(name))
     }

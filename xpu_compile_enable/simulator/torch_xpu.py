@@ -19,6 +19,8 @@ class _DeviceProperties:
     type: str = "gpu"
     driver_version: str = "0"
     version: str = "0"
+    device_id: int = 0x56A0  # an Arc A770's
+    sub_group_sizes: tuple[int, ...] = (8, 16, 32)
     total_memory: int = memory_statistics.TOTAL_MEMORY
     has_fp16: bool = True
     has_fp64: bool = True

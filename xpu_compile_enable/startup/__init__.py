@@ -6,10 +6,10 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from wrapt import register_post_import_hook
-
 from .. import _autoload
-from ..launch import children, environment, mailbox, seeding
+from ..hooks import children, seeding
+from ..hooks.wrapping import after_import
+from ..launch import environment, mailbox
 from ..testing import simulate_xpu
 
 if TYPE_CHECKING:
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 
 
 def join() -> None:
-    """Nothing here imports torch. The hooks run in this order when the program does."""
-    register_post_import_hook(lambda torch: _autoload(), "torch")
+    """Join the run, without importing torch. When the program does, the hooks run in this order."""
+    after_import("torch", lambda torch: _autoload())
     children.keep_in_the_run()
     if environment.SIMULATE in os.environ:
-        register_post_import_hook(lambda torch: _simulate(), "torch")
+        after_import("torch", lambda torch: _simulate())
     if seeding.VARIABLE in os.environ:
         seeding.seed_this_process()
     if mailbox.VARIABLE in os.environ:
@@ -44,6 +44,10 @@ def _start_tool(request: mailbox.Request) -> ObserverFactory:
         from ..audit.tool import start_audit
 
         return start_audit(request)
+    if request.tool == "compare":
+        from ..compare.tool import start_compare
+
+        return start_compare(request)
     from ..recording.tool import start_check
 
     return start_check(request)

@@ -6,17 +6,21 @@ import sys
 import torch
 from training import train
 
+import xpu_compile_enable as xce
 from xpu_compile_enable.testing import simulate_xpu
 
 
-def outcome(name):
+def outcome(name, *, determinism):
+    torch.use_deterministic_algorithms(determinism)
     try:
-        return train(name, torch.device("xpu"), small=True, steps=3)["hash"]
+        return train(name, torch.device("xpu"), small=True, steps=2)["hash"]
     except RuntimeError as error:
         return f"error: {error}"
 
 
 simulate_xpu()
-determinism, *names = sys.argv[1:]
-torch.use_deterministic_algorithms(determinism == "on")
-print(json.dumps({name: outcome(name) for name in names}))
+report = {name: {"ours": outcome(name, determinism=True)} for name in sys.argv[1:]}
+xce.disable()
+for name, outcomes in report.items():
+    outcomes.update(stock=outcome(name, determinism=True), off=outcome(name, determinism=False))
+print(json.dumps(report))

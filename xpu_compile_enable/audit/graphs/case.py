@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, Callable
 
@@ -14,13 +15,14 @@ from ...records.events import Site
 from .. import reproduce
 from ..calls import Copy, leaves, tensors_in, values_of
 from ..case import Case
-from ..findings import COMPILED, CannotJudge
+from ..comparing import Verdict
+from ..findings import COMPILED, NO_TENSOR, CannotJudge
 from ..kinds import Kind
 from ..log import Log, Subject
 from ..repeating import Draws
 from ..rounding import Rounding
-from . import sources
-from .runs import GraphRun
+from . import draws, sources
+from .runs import GraphRun, wrong_among
 
 _NARROWED = 3  # wrong outputs of one graph; each costs further compilations
 
@@ -65,20 +67,22 @@ class GraphCase(Case):
             if isinstance(each, Copy):
                 each.move_to_host()  # before a narrowing makes copies of its own
         in_backward = bool(self.site.backward)
+        if in_backward and self._draws_anew(log):
+            return True
         rules = Rounding(0.0, may_overflow=in_backward, infinite_inputs=masked, in_graph=True)
 
         def wrong_in(run: GraphRun) -> list[int]:
-            return [number for number, verdict in run.judge(rules)[0].items() if verdict.share > 1]
+            return wrong_among(run.judge(rules, in_backward)[0])
 
-        verdicts, reference = self._run.judge(rules)
+        verdicts, reference = self._run.judge(rules, in_backward)
         self._first_nan = reference.first_nan
         reasons = list(dict.fromkeys(reference.unknown.values()))
         if not verdicts:
-            raise CannotJudge(reasons[0] if reasons else "it computes no tensor")
+            raise CannotJudge(reasons[0] if reasons else NO_TENSOR)
         for reason in reasons:
-            log.skip(COMPILED, reason)
+            log.skip_once(COMPILED, reason)
 
-        wrong = [number for number, verdict in verdicts.items() if verdict.share > 1]
+        wrong = wrong_among(verdicts)
         for number, node in self._origins(wrong, wrong_in):
             writer = self._writer(number, dict(verdicts[number].evidence))
             log.add_wrong(self._subject(), number, verdicts[number], writer, **self._place(node))
@@ -86,6 +90,15 @@ class GraphCase(Case):
         if not wrong:
             log.summary.note_sound(COMPILED, max(verdict.share for verdict in verdicts.values()))
         return bool(wrong)
+
+    def _draws_anew(self, log: Log) -> bool:
+        """Whether the backward drew new numbers where it needed the forward's, such as a mask."""
+        node = self._draws.from_torch and draws.repeated_from_the_forward(self._source.graph)
+        if node:
+            detail = "comes from random numbers that were drawn anew, and not from the forward's"
+            verdict = Verdict(math.inf, math.inf, 0, detail)
+            log.add_wrong(self._subject(), 0, verdict, None, **self._place(node))
+        return bool(node)
 
     def repeat(self, log: Log) -> None:
         found = self._run.variations()

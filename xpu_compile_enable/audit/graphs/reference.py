@@ -8,7 +8,6 @@ backward pass is the one that Inductor drew.
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any, Callable, NamedTuple
@@ -19,13 +18,12 @@ from torch.fx import GraphModule, Node
 from torch.fx.node import map_arg
 
 from .. import references, rounding, ties
-from ..calls import Call, is_inexact, leaves, map_leaves, on_host
+from ..calls import BoundCall, is_inexact, leaves, map_leaves, on_host
 from ..comparing import Values
-from ..findings import CannotJudge, reason_for
+from ..findings import DRAWS, CannotJudge, reason_for
 from ..rounding import Rounding, Shaker
-from . import sources
+from . import draws, extremes, sources
 
-_RANDOM = re.compile(r"prims::inductor_(seed|lookup_seed|rand)")
 _EXTREMES = ("amax", "amin", "max", "min")  # a backward finds their place again by equality
 
 
@@ -49,8 +47,16 @@ class GraphReference:
         inputs: list[Any],
         results: dict[Node, tuple[int, Tensor]],
         rules: Rounding,
+        drawn: dict[str, Tensor],
+        *,
+        in_backward: bool,
     ) -> None:
-        """`results` has the number and the compiled value of each node that is to be judged."""
+        """`results` has the number and the compiled value of each node that is to be judged.
+
+        `drawn` has the random numbers that are no results, by their nodes' names.
+        """
+        self._drawn, self._random_nodes = drawn, draws.nodes_of(graph)
+        self._in_backward = in_backward
         self._graph, self._inputs, self._results, self._rules = graph, inputs, results, rules
         # `exact` fills these in as it goes.
         self.roundings: dict[int, Rounding] = {}
@@ -78,7 +84,7 @@ class GraphReference:
             wide = references.widened(got)
             return shaker.shake(wide, rounding.unit_of(got.dtype)) if is_inexact(got) else wide
 
-        def compute(node: Node, call: Call) -> Any:
+        def compute(node: Node, call: BoundCall) -> Any:
             return _compute_shaken(node, call, self._entitlements[node], shaker)
 
         for number, _, value in self._walk(references.widened, compute, rounded_otherwise):
@@ -90,7 +96,7 @@ class GraphReference:
         walk = self._walk(lambda leaf: leaf, lambda _, call: _compute(call))
         return ((number, value) for number, _, value in walk if isinstance(value, Tensor))
 
-    def _compute_exactly(self, node: Node, call: Call) -> Any:
+    def _compute_exactly(self, node: Node, call: BoundCall) -> Any:
         value = _compute(call)
         self._entitlements[node] = _entitlement(node, call, value)
         for number, result in enumerate(leaves(value)):
@@ -105,7 +111,7 @@ class GraphReference:
     def _walk(
         self,
         convert: Callable[[Any], Any],
-        compute: Callable[[Node, Call], Any],
+        compute: Callable[[Node, BoundCall], Any],
         adopt: Callable[[Tensor], Tensor] | None = None,
     ) -> Iterator[tuple[int, Node, Any]]:
         nodes = [node for node in self._graph.graph.nodes if node.op != "output"]
@@ -117,8 +123,12 @@ class GraphReference:
                 value = convert(on_host(next(inputs)))
             elif node.op == "get_attr":
                 value = convert(on_host(attrgetter(str(node.target))(self._graph)))
+            elif node.name in self._drawn:
+                value = convert(self._drawn[node.name])
+            elif node in self._random_nodes:
+                value = _Unknown(DRAWS)
             else:
-                value = _evaluate(node, values, convert, compute)
+                value = _evaluate(node, values, convert, compute, self._in_backward)
             if node in self._results:
                 number, got = self._results[node]
                 yield number, node, value
@@ -134,18 +144,26 @@ def _evaluate(
     node: Node,
     values: dict[Node, Any],
     convert: Callable[[Any], Any],
-    compute: Callable[[Node, Call], Any],
+    compute: Callable[[Node, BoundCall], Any],
+    in_backward: bool,
 ) -> Any:
     for used in node.all_input_nodes:
-        if isinstance(values[used], _Unknown):
-            return values[used]
+        if isinstance(value := values[used], _Unknown):
+            return (
+                _Unknown("an output depends on random numbers") if value.reason == DRAWS else value
+            )
     args: Any
     kwargs: Any
     args, kwargs = map_arg((node.args, node.kwargs), values.__getitem__)
     function: Any = node.target
     try:
+        if function is torch.ops.aten.view.dtype:  # it reads the bits of the device's own type
+            own = args[0].to(sources.declared_type(node.all_input_nodes[0]))
+            return convert(own.contiguous().view(args[1]))
+        if in_backward and extremes.is_a_search(node):
+            return extremes.search(node, *args)
         if sources.call_at(node):
-            call = Call.of(function, args, kwargs)
+            call = BoundCall.of(function, args, kwargs)
             return compute(
                 node, call.map(lambda _, x: x if torch.is_tensor(x) else convert(on_host(x)))
             )
@@ -156,23 +174,15 @@ def _evaluate(
         return _Unknown(f"an output depends on {sources.name_of(node)}, and {reason_for(error)}")
 
 
-def _compute(call: Call) -> Any:
-    if _RANDOM.match(call.name):
-        raise CannotJudge("it draws random numbers")
-    if call.function is torch.ops.aten.view.dtype or call.name.startswith("as_strided"):
-        return _reinterpret(call)
+def _compute(call: BoundCall) -> Any:
+    if call.name.startswith("as_strided") and not call.tensors()[0].is_contiguous():
+        raise CannotJudge("it depends on how values lie in memory")
     if call.name in ("view", "_unsafe_view"):  # the CPU's kernels may have chosen other strides
         return call.run(torch.reshape)
     return references.compute(call)[1]
 
 
-def _reinterpret(call: Call) -> Any:
-    if call.function is torch.ops.aten.view.dtype or not call.tensors()[0].is_contiguous():
-        raise CannotJudge("it depends on how values lie in memory")
-    return call.run()
-
-
-def _compute_shaken(node: Node, call: Call, entitled: _Entitlement, shaker: Shaker) -> Any:
+def _compute_shaken(node: Node, call: BoundCall, entitled: _Entitlement, shaker: Shaker) -> Any:
     """As a device might compute it, with every rounding that it is entitled to going some way."""
     if call.function.is_view or (call.name in _EXTREMES and len(entitled.results) == 1):
         return _compute(call)
@@ -211,7 +221,7 @@ def _compute_shaken(node: Node, call: Call, entitled: _Entitlement, shaker: Shak
     return map_leaves(round_result, _compute(call.map(shake)))
 
 
-def _entitlement(node: Node, call: Call, value: Any) -> _Entitlement:
+def _entitlement(node: Node, call: BoundCall, value: Any) -> _Entitlement:
     used = [sources.declared_type(each) for each in node.all_input_nodes if sources.is_tensor(each)]
     types = [dtype for dtype in used if dtype.is_floating_point or dtype.is_complex]
     if not types:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import copy
+import weakref
 from collections.abc import Iterable
 from typing import Any, Callable
 
@@ -13,20 +14,25 @@ from torch.fx import GraphModule, Node
 from .. import _torch_private, parts, repeating
 from ..calls import Copy, leaves, on_host, tensors_in, values_of
 from ..comparing import Verdict, compare
+from ..findings import CannotJudge
 from ..repeating import Draws, Variation
 from ..rounding import Rounding
-from . import sources
+from . import draws, sources
 from .reference import GraphReference
-from .sources import Source
+from .sources import KeptGraph
 
 _NARROWINGS = 3  # each compiles the graph again
 _EXPOSED = 64  # nodes that one narrowing turns into outputs
+# For each graph with hidden random numbers, a form of it that returns them too.
+_with_draws: weakref.WeakKeyDictionary[GraphModule, KeptGraph] = weakref.WeakKeyDictionary()
 
 
 class GraphRun:
     """A graph with copies of its inputs, and its results: its outputs, then the inputs it wrote."""
 
-    def __init__(self, source: Source, inputs: list[Any], results: list[Any], draws: Draws) -> None:
+    def __init__(
+        self, source: KeptGraph, inputs: list[Any], results: list[Any], draws: Draws
+    ) -> None:
         self.source, self.inputs, self._draws = source, inputs, draws
         self.nodes = [*source.outputs, *source.writes]
         self.results = self._defined(results)
@@ -50,7 +56,32 @@ class GraphRun:
         first = self.results if is_aligned else [on_host(result) for result in self.again()]
         return repeating.variations(first, self.again)
 
-    def judge(self, rules: Rounding) -> tuple[dict[int, Verdict], GraphReference]:
+    def judge(
+        self, rules: Rounding, in_backward: bool
+    ) -> tuple[dict[int, Verdict], GraphReference]:
+        """Compare the results with the reference's.
+
+        Random numbers that the graph does not return are taken from a form of it that does.
+        """
+        graph = self.source.graph
+        hidden = {node.name for node in draws.where_they_meet_data(graph) if node not in self.nodes}
+        if not hidden:
+            return self._compare(rules, in_backward, {})
+        if graph not in _with_draws:
+            _with_draws[graph] = self._compiled_with_outputs(hidden)
+        other = self._run_of(_with_draws[graph])
+        pairs = zip(other.nodes, other.results)
+        drawn = {
+            node.name: value for node, value in pairs if value is not None and node.name in hidden
+        }
+        verdicts, reference = self._compare(rules, in_backward, drawn)
+        if wrong_among(verdicts) and not wrong_among(other._compare(rules, in_backward, {})[0]):
+            raise CannotJudge("its results do not fit the random numbers of a second compilation")
+        return verdicts, reference
+
+    def _compare(
+        self, rules: Rounding, in_backward: bool, drawn: dict[str, Tensor]
+    ) -> tuple[dict[int, Verdict], GraphReference]:
         tensors = tensors_in([*map(values_of, self.inputs), *self.results])
         parts.require_host_memory(sum(tensor.numel() for tensor in tensors) / 2)
         judged = {
@@ -58,7 +89,9 @@ class GraphRun:
             for number, (node, result) in reversed([*enumerate(zip(self.nodes, self.results))])
             if isinstance(result, Tensor) and node.op == "call_function"
         }
-        reference = GraphReference(self.source.graph, self.inputs, judged, rules)
+        reference = GraphReference(
+            self.source.graph, self.inputs, judged, rules, drawn, in_backward=in_backward
+        )
         verdicts = compare(dict(judged.values()), reference.roundings, reference)
         for number in [n for n in verdicts if verdicts[n].evidence]:
             if number not in reference.shaken_results:  # so its rounding is not known
@@ -90,7 +123,8 @@ class GraphRun:
                     break
                 names = {each.name for each in [*hidden, *nodes]}
                 step = -(-len(hidden) // _EXPOSED)
-                run = self._exposing({each.name for each in hidden[::step]} | run._extra(self))
+                exposed = {each.name for each in hidden[::step]} | run._extra(self)
+                run = self._run_of(self._compiled_with_outputs(exposed))
                 numbers = run.first_among(n for n in faulty(run) if run.nodes[n].name in names)
                 if not numbers:
                     break
@@ -112,7 +146,7 @@ class GraphRun:
         in_order = (each for each in self.source.graph.graph.nodes if each in found)
         return [each for each in in_order if sources.is_tensor(each) and not _is_view(each)]
 
-    def _exposing(self, names: set[str]) -> GraphRun:
+    def _compiled_with_outputs(self, names: set[str]) -> KeptGraph:
         graph = copy.deepcopy(self.source.graph.graph)
         *nodes, output = graph.nodes
         output.args = ((*leaves(output.args[0]), *(node for node in nodes if node.name in names)),)
@@ -120,11 +154,17 @@ class GraphRun:
         examples = [x.restore(aligned=True) if isinstance(x, Copy) else x for x in self.inputs]
         own_copy = GraphModule(module, copy.deepcopy(graph))  # the compiler rewrites what it gets
         compiled = _torch_private.compile_with_inductor(own_copy, examples)
-        del examples
-        source = Source(module, lambda inputs: compiled(*inputs))
+        return KeptGraph(module, lambda inputs: compiled(*inputs))
+
+    def _run_of(self, source: KeptGraph) -> GraphRun:
+        """Run another form of the graph on the same inputs, and with the same random state."""
         run = GraphRun(source, self.inputs, [], self._draws)
         run.results = [on_host(result) for result in run.again()]
         return run
+
+
+def wrong_among(verdicts: dict[int, Verdict]) -> list[int]:
+    return [number for number, verdict in verdicts.items() if verdict.share > 1]
 
 
 def _is_view(node: Node) -> bool:

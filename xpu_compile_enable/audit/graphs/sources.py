@@ -14,17 +14,18 @@ import torch
 from torch import Tensor
 from torch.fx import GraphModule, Node
 
-from ...launch.callers import Owner, owner_of_file
+from ...hooks.callers import Owner, owner_of_file
+from ...hooks.wrapping import attach
 from ...recording._torch_private import schema_of
 from .. import _torch_private, effects
-from ..calls import Call, leaves, tensors_in
+from ..calls import BoundCall, leaves, tensors_in
 
 _FRAME = re.compile(r'File "(.+)", line (\d+)')
-_sources: dict[int, Source] = {}  # by the id of the compiled graph, which cannot be hashed
+_sources: dict[int, KeptGraph] = {}  # by the id of the compiled graph, which cannot be hashed
 auditors: weakref.WeakSet[Any] = weakref.WeakSet()  # graphs are kept only while there is one
 
 
-class Source(NamedTuple):
+class KeptGraph(NamedTuple):
     graph: GraphModule
     code: Callable[[list[Any]], Any]  # it empties the list that it is given
 
@@ -49,30 +50,30 @@ class Source(NamedTuple):
         return {node: positions[node.args[0]] for node in copies if node.args[0] in positions}
 
 
-@functools.cache
 def start_keeping() -> None:
-    _torch_private.wrap_graph_compiling(_compile_and_keep)
+    # Without it, each graph is listed as not judged.
+    attach("graph-compiling", _compile_and_keep, if_absent=lambda: None)
 
 
-def _compile_and_keep(compile: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
+def _compile_and_keep(compile: Any, *args: Any, **kwargs: Any) -> Any:
     if not auditors:
         return compile(*args, **kwargs)
     graph = GraphModule(args[0], copy.deepcopy(args[0].graph))  # the compiler rewrites its own
     compiled = compile(*args, **kwargs)
     if code := _torch_private.generated_code_of(compiled):
-        _sources[id(compiled)] = Source(graph, code)
+        _sources[id(compiled)] = KeptGraph(graph, code)
         weakref.finalize(compiled, _sources.pop, id(compiled), None)
     return compiled
 
 
-def source_of(compiled: Any) -> Source | None:
+def source_of(compiled: Any) -> KeptGraph | None:
     return _sources.get(id(compiled))
 
 
-def call_at(node: Node) -> Call | None:
-    """With nodes in place of tensors. None unless the node calls an operator with a schema."""
+def call_at(node: Node) -> BoundCall | None:
+    """The node's call, with nodes in place of tensors. None unless its operator has a schema."""
     is_operator = node.op == "call_function" and schema_of(node.target) is not None
-    return Call.of(node.target, node.args, node.kwargs) if is_operator else None
+    return BoundCall.of(node.target, node.args, node.kwargs) if is_operator else None
 
 
 def producer(node: Node) -> Node:

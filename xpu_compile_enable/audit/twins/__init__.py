@@ -7,10 +7,10 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from ..calls import Call
+from ..calls import BoundCall
 from . import attention, convolution, layers, pooling, recurrent
 
-TWINS: dict[str, Callable[[Call], Any]] = {
+TWINS: dict[str, Callable[[BoundCall], Any]] = {
     **attention.TWINS,
     **convolution.TWINS,
     **layers.TWINS,

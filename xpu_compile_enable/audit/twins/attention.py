@@ -11,7 +11,7 @@ from torch import Tensor
 from ..._core.versions import torch_minor
 from ...primitives.attention import rules
 from .. import effects
-from ..calls import OUR_NAMESPACES, Call
+from ..calls import OUR_NAMESPACES, BoundCall
 from ..findings import CannotJudge
 
 _FUSED = (
@@ -24,16 +24,16 @@ _FUSED = (
 )
 
 
-def _scale(call: Call) -> float:
+def _scale(call: BoundCall) -> float:
     scale = call.get("scale")
     return float(call.get("query").shape[-1] ** -0.5 if scale is None else scale)
 
 
-def _bias(call: Call) -> Any:
+def _bias(call: BoundCall) -> Any:
     return call.get("attn_bias", "attn_mask", "mask")
 
 
-def _heads(call: Call) -> Iterator[tuple[int, int, Tensor, Tensor | float]]:
+def _heads(call: BoundCall) -> Iterator[tuple[int, int, Tensor, Tensor | float]]:
     """Each head, the head of the keys that it uses, its weights, and dropout's factors on them.
 
     One head at a time saves memory.
@@ -55,7 +55,7 @@ def _heads(call: Call) -> Iterator[tuple[int, int, Tensor, Tensor | float]]:
         yield head, shared, weights, factors
 
 
-def _dropout(call: Call, head: int) -> Tensor | float:
+def _dropout(call: BoundCall, head: int) -> Tensor | float:
     """The plugin's operator is given its random draws, and `rules` says what they mean."""
     if not effects.has_dropout(call):
         return 1.0
@@ -68,14 +68,14 @@ def _dropout(call: Call, head: int) -> Tensor | float:
     return is_kept.to(query.dtype) / (1 - float(share))
 
 
-def _forward(call: Call) -> tuple[Tensor]:
+def _forward(call: BoundCall) -> tuple[Tensor]:
     value = call.get("value")
     heads = [weights * factors @ value[:, shared] for _, shared, weights, factors in _heads(call)]
     return (torch.stack(heads, 1),)
 
 
-def _backward(call: Call) -> tuple[Tensor | None, ...]:
-    """From the forward's rounded output, as the kernels do. That rounding is an input of theirs."""
+def _backward(call: BoundCall) -> tuple[Tensor | None, ...]:
+    """Attention's gradients, from the forward's rounded output, which the kernels read too."""
     inputs = query, key, value = [call.get(name) for name in ("query", "key", "value")]
     grad, output = call.get("grad_out", "grad_out_", "grad"), call.get("out", "output")
     to_query, to_key, to_value = (torch.zeros_like(each) for each in inputs)

@@ -17,14 +17,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..calls import Call
+from ..calls import BoundCall
 
 aten = torch.ops.aten
 
 MOST_COPIED = 2**26  # elements in the windows of one slab, unless a single row has more
 
 
-def _slab_count(call: Call) -> int:
+def _slab_count(call: BoundCall) -> int:
     input, weight = call.get("input"), call.get("weight")
     if input.dtype != torch.float64 or len(call.arguments) > call.positional:  # as with `out=`
         return 1
@@ -37,7 +37,7 @@ def _slab_count(call: Call) -> int:
 class _Rows:
     """Which rows of the two sides meet."""
 
-    def __init__(self, call: Call) -> None:
+    def __init__(self, call: BoundCall) -> None:
         self._stride, self._padding = call.get("stride")[0], call.get("padding")[0]
         self._span = call.get("dilation")[0] * (call.get("weight").shape[2] - 1) + 1
         self._points = self._windowed = call.get("input").shape[2]
@@ -66,14 +66,17 @@ class _Rows:
         return padded.narrow(2, self._padding, self._windowed)
 
 
-def _without_padded_rows(call: Call) -> Call:
-    """A slab brings its padding along. A list of one number stands for every dimension."""
+def _without_padded_rows(call: BoundCall) -> BoundCall:
+    """The padding for a slab, which brings its padded rows along.
+
+    A list of one number stands for every dimension.
+    """
     dimensions = call.get("weight").dim() - 2
     names = "padding", "output_padding"
     return call.given(**{name: [0, *(call.get(name) * dimensions)[1:dimensions]] for name in names})
 
 
-def _convolution(call: Call) -> Any:
+def _convolution(call: BoundCall) -> Any:
     if _slab_count(call) <= 1:
         return call.run(aten.convolution)
     rows, slab = _Rows(call), _without_padded_rows(call).given(bias=None)
@@ -95,7 +98,7 @@ def _convolution(call: Call) -> Any:
     return output if bias is None else output.add_(bias.view(-1, *[1] * (output.dim() - 2)))
 
 
-def _convolution_backward(call: Call) -> Any:
+def _convolution_backward(call: BoundCall) -> Any:
     if _slab_count(call) <= 1:
         return call.run()
     rows, transposed = _Rows(call), call.get("transposed")

@@ -7,31 +7,31 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..calls import Call
+from ..calls import BoundCall
 
 aten = torch.ops.aten
 
 
-def _batch_norm(call: Call) -> Any:
+def _batch_norm(call: BoundCall) -> Any:
     return call.run(aten.native_batch_norm)
 
 
-def _batch_norm_backward(call: Call) -> Any:
+def _batch_norm_backward(call: BoundCall) -> Any:
     input, grad, *statistics, epsilon = call.split()[0][:8]
     return aten.native_batch_norm_backward(grad, input, *statistics, True, epsilon, [True] * 3)
 
 
-def _softmax(call: Call) -> Any:
-    """Only a GPU's takes float16 and returns float32."""
+def _softmax(call: BoundCall) -> Any:
+    """Softmax, also from float16 to float32, which only a GPU's kernel offers."""
     return call.given(half_to_float=False).run()
 
 
-def _log_sigmoid_backward(call: Call) -> Any:
+def _log_sigmoid_backward(call: BoundCall) -> Any:
     """The CPU's reads a buffer that a GPU's forward leaves empty."""
     return call.get("grad_output") * torch.sigmoid(-call.get("self"))
 
 
-def _max_unpool(call: Call) -> Tensor:
+def _max_unpool(call: BoundCall) -> Tensor:
     """The CPU's own refuses to run under determinism."""
     values, size = call.get("self"), call.get("output_size")
     planes, indices = values.flatten(-len(size)), call.get("indices").flatten(-len(size))
@@ -39,7 +39,7 @@ def _max_unpool(call: Call) -> Tensor:
     return empty.scatter(-1, indices, planes).unflatten(-1, size)
 
 
-def _put(call: Call) -> Tensor:
+def _put(call: BoundCall) -> Tensor:
     """The CPU's own refuses to run under determinism."""
     target, index = call.get("self"), call.get("index").flatten()
     source, adds = call.get("source").flatten(), bool(call.get("accumulate"))
@@ -47,17 +47,17 @@ def _put(call: Call) -> Tensor:
     return target.copy_(result) if call.name.endswith("_") else result
 
 
-def _ctc_loss(call: Call) -> tuple[Tensor]:
+def _ctc_loss(call: BoundCall) -> tuple[Tensor]:
     *inputs, blank, _deterministic, zero_infinity = call.split()[0]
     return (aten._ctc_loss(*inputs, blank, zero_infinity)[0],)
 
 
-def _roi_align(call: Call) -> Any:
-    """For the plugin's operator, whose own code would otherwise judge itself."""
+def _roi_align(call: BoundCall) -> Any:
+    """torchvision's `roi_align`, so that the plugin's own operator does not judge itself."""
     return torch.ops.torchvision.roi_align(*call.split()[0][:7])
 
 
-def _roi_align_backward(call: Call) -> Any:
+def _roi_align_backward(call: BoundCall) -> Any:
     grad, rois, scale, shape, ratio, aligned = call.split()[0][:6]
     options = *grad.shape[2:], *shape, ratio, aligned
     return torch.ops.torchvision._roi_align_backward(grad, rois, scale, *options)

@@ -10,22 +10,22 @@ from torch import Tensor
 
 from ...simulator.recurrent import KERNELS as _CELLS
 from .. import _torch_private, effects
-from ..calls import Call, tensors_in
+from ..calls import BoundCall, tensors_in
 from ..findings import CannotJudge
 
 _LAYERS = (torch.rnn_relu, torch.rnn_tanh, torch.lstm, torch.gru)  # by cuDNN's number for the mode
 _GATES = (1, 1, 4, 3)  # of each of those layers
 
 
-def _weights(call: Call, has_biases: bool) -> list[Tensor]:
-    """In their usual shapes, since autocast passes each as a single column."""
+def _weights(call: BoundCall, has_biases: bool) -> list[Tensor]:
+    """The weights in their usual shapes, since autocast passes each as a single column."""
     gates = _GATES[call.get("mode")] * call.get("hidden_size")
     shapes = [(gates, -1)] * 2 + [(gates,)] * (2 * has_biases) + [(call.get("proj_size"), -1)]
     per_layer = call.get("weight_stride0")
     return [each.reshape(shapes[n % per_layer]) for n, each in enumerate(call.get("weight"))]
 
 
-def _layer(call: Call) -> tuple[Tensor, ...]:
+def _layer(call: BoundCall) -> tuple[Tensor, ...]:
     if effects.has_dropout(call):
         raise CannotJudge("its dropout is the device's own")
     layer: Any = _LAYERS[call.get("mode")]
@@ -38,7 +38,7 @@ def _layer(call: Call) -> tuple[Tensor, ...]:
     return tuple(layer(call.get("input"), state, *options, call.get("batch_first")))
 
 
-def _layer_backward(call: Call) -> tuple[Any, ...]:
+def _layer_backward(call: BoundCall) -> tuple[Any, ...]:
     def tracked(name: str, leaf: Any) -> Any:
         is_input = name in ("input", "hx", "cx", "weight") and leaf is not None
         return leaf.detach().requires_grad_() if is_input else leaf
@@ -55,7 +55,7 @@ def _layer_backward(call: Call) -> tuple[Any, ...]:
 
 TWINS: dict[str, Any] = {
     **{
-        name.removeprefix("aten::"): functools.partial(Call.run, function=cell)
+        name.removeprefix("aten::"): functools.partial(BoundCall.run, function=cell)
         for name, cell in _CELLS.items()
     },
     "_cudnn_rnn": _layer,

@@ -12,12 +12,12 @@ from .. import installation, status
 from ..errors import CannotStart
 
 
-def main(device_name: str, *, as_json: bool) -> int:
+def main(device_name: str | None, *, as_json: bool, verbose: bool) -> int:
     def show(text: str, end: str = "\n") -> None:
         print(text, end=end, file=sys.stderr if as_json else sys.stdout, flush=True)
 
     try:
-        report = _verify(device_name.strip().lower(), show)
+        report = _verify(device_name and device_name.strip().lower(), show, verbose)
     except CannotStart as error:
         if as_json:  # a broken installation is what a bug report most needs to show
             print(json.dumps({"ok": False, **status.report(), "problem": str(error)}, indent=2))
@@ -27,13 +27,15 @@ def main(device_name: str, *, as_json: bool) -> int:
     return int(not report["ok"])
 
 
-def _verify(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
+def _verify(device_name: str | None, show: Callable[..., None], verbose: bool) -> dict[str, Any]:
     try:
-        settings.read(devices=[device_name], patch_names=ledger.PATCH_NAMES)
+        settings.read(
+            devices=["xpu" if device_name is None else device_name], patch_names=ledger.PATCH_NAMES
+        )
     except ValueError as error:
         raise CannotStart(error) from None
     if problem := installation.problem():
         raise CannotStart(problem)
     from .report import report  # only now is torch known to work
 
-    return report(device_name, show)
+    return report(device_name, show, verbose=verbose)

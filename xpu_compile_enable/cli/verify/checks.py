@@ -50,7 +50,10 @@ def _operator_check(patch: str, sample: Sample) -> Check:
 
 
 def _autocast_check(sample: Sample) -> Check:
-    """CUDA's rule: a first argument in half precision, sums in float32, its dtype returned."""
+    """A check of an operator under autocast.
+
+    CUDA's rule: a first argument in half precision, sums in float32, its dtype returned.
+    """
 
     def compute(half: torch.dtype, device: torch.device) -> list[Tensor]:
         first, *rest = sample.inputs()
@@ -73,7 +76,7 @@ def _autocast_check(sample: Sample) -> Check:
 
 
 def _compiled_check(sample: Sample) -> Check:
-    """Without Inductor, which needs a C compiler that the user may not have."""
+    """A check of compiled code, without Inductor, which needs a C compiler."""
 
     def compute(device: torch.device) -> list[Tensor]:
         torch.compiler.reset()  # a graph from the run without the plugin would be used again

@@ -1,4 +1,4 @@
-"""Opens the device that `verify` was asked for, or else the simulated XPU."""
+"""Opens the device that `verify` was asked for, or else the best one that there is."""
 
 from __future__ import annotations
 
@@ -8,13 +8,28 @@ from typing import Callable
 import torch
 
 from ...testing import simulate_xpu
-from ..errors import CannotStart
+from ..errors import CannotStart, first_line
 
 SIMULATED = "the simulated XPU"
 
 
-def open_device(name: str, show: Callable[..., None]) -> tuple[torch.device, str]:
+def open_device(name: str | None, show: Callable[..., None]) -> tuple[torch.device, str]:
     """The device, and the words that say what it is."""
+    try:
+        return _open(name or "xpu", show)
+    except CannotStart as error:
+        if name:
+            raise
+        if "xpu" in torch.__version__:  # this user has an Intel GPU in mind
+            raise CannotStart(
+                f"torch {torch.__version__} finds no Intel GPU. Check the GPU's driver, or give "
+                "`--device cpu`."
+            ) from None
+        show(f"{first_line(error)}\nSo this checks the CPU, and says nothing about an Intel GPU.")
+        return _open("cpu", show)
+
+
+def _open(name: str, show: Callable[..., None]) -> tuple[torch.device, str]:
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # CUDA's condition for determinism
     try:
         device = torch.device(name)

@@ -15,7 +15,7 @@ from ..errors import first_line
 _TOLERANCES = {torch.float32: 1e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
-class Finding(NamedTuple):
+class Judgement(NamedTuple):
     verdict: Literal["ok", "raises", "varies", "wrong", "skipped"]
     detail: str = ""
     traceback: str = ""
@@ -27,21 +27,21 @@ class Finding(NamedTuple):
 
 def judge(
     compute: Callable[[], list[Tensor]], expected: Sequence[Tensor | None] | None, runs: int
-) -> Finding:
+) -> Judgement:
     """Compute several times, and compare with `expected` and with each other."""
     try:
         first, *others = ([part.cpu() for part in compute()] for _ in range(runs))
     except Exception as error:
         cause = first_line(error).partition(", but you set")[0]
-        return Finding("raises", cause, traceback.format_exc())
+        return Judgement("raises", cause, traceback.format_exc())
     if not all(part.isfinite().all() for part in first):
-        return Finding("wrong", "a value is not finite")
+        return Judgement("wrong", "a value is not finite")
     for index, (actual, right) in enumerate(zip(first, expected or ())):
         if right is not None and (fault := _difference(actual, right)):
-            return Finding("wrong", f"result {index} {fault}")
+            return Judgement("wrong", f"result {index} {fault}")
     if not all(all(map(torch.equal, first, other)) for other in others):
-        return Finding("varies", "the same inputs gave different bits")
-    return Finding("ok")
+        return Judgement("varies", "the same inputs gave different bits")
+    return Judgement("ok")
 
 
 def rounded(results: list[Tensor], dtype: torch.dtype = torch.float32) -> list[Tensor]:

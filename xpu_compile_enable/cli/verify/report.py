@@ -14,46 +14,41 @@ import xpu_compile_enable as xce
 from ..._core.settings import SWITCH
 from ..._engine import ledger
 from .. import installation, status
-from . import checks, routes, table, timings
+from . import checks, routes, summary, table, timings
 from .device import SIMULATED, open_device
+from .summary import Row
 
-Row = dict[str, Any]
 
-
-def report(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
+def report(device_name: str | None, show: Callable[..., None], *, verbose: bool) -> dict[str, Any]:
     device, description = open_device(device_name, show)
     versions = installation.versions()
     show(f"torch {versions['torch']}, torchvision {versions['torchvision']}, on {description}")
-    show(table.LEGEND)
-    show(table.HEADER.rstrip())
+    show(table.LEGEND + "\n" + table.HEADER.rstrip() if verbose else "")
 
     status.import_patched_modules()
     notes = _notes_on_activation()
     real_gpu = device.type != "cpu" and description != SIMULATED
     with warnings.catch_warnings(record=True) as caught:  # they would break up the table
         warnings.simplefilter("always")
-        rows, lost = [], {}
-        for check in checks.CHECKS:
-            rows.append(table.row(check, device, show))
-            # After each row, since the next row's enable() forgets what a compilation found.
-            lost.update(_lost_patches())
+        rows, lost, failed_rows = _run_checks(device, show, verbose)
         times = list(timings.measure(device)) if real_gpu else []
         table.enable(device)
     messages = list(dict.fromkeys(str(warning.message) for warning in caught))
     found = status.report()
 
     unbuilt = _warning_of_unbuilt_kernels(rows, device, real_gpu)
-    notes += [*_reasons_for_routes(rows), *_timing_lines(times), *unbuilt]
+    notes += [*_reasons_for_routes(rows), *_timing_lines(times)] if verbose else failed_rows
+    notes += unbuilt
     notes += [message for message in messages if message.startswith("xpu-compile-enable")]
     lost.update(_lost_patches())
     found["patches"] = [lost.get(patch["name"], patch) for patch in found["patches"]]
     broken = [p for p in found["patches"] if p["state"] in status.BROKEN or p["name"] in lost]
     notes += [f"The patch {p['name']} is {p['state']}: {p['reason']}" for p in broken]
-    verdicts = collections.Counter(map(_verdict, rows))
+    verdicts = collections.Counter(map(summary.verdict, rows))
     failures = verdicts["failed"] + len(broken)
-    summary = f"{verdicts['ok']} ok, {failures} failed, {verdicts['skipped']} skipped"
+    counts = f"{verdicts['ok']} ok, {failures} failed, {verdicts['skipped']} skipped"
     verdict = "FAILED" if failures else "PASSED"
-    show("\n".join(["", *notes, f"{verdict} on {description}: {summary}"]))
+    show("\n".join(["", *notes, f"{verdict} on {description}: {counts}"]))
     return {
         "ok": not failures,
         "device": description,
@@ -65,17 +60,36 @@ def report(device_name: str, show: Callable[..., None]) -> dict[str, Any]:
     }
 
 
+def _run_checks(
+    device: torch.device, show: Callable[..., None], verbose: bool
+) -> tuple[list[Row], dict[str, Row], list[str]]:
+    """Gives the rows, the patches that were lost, and the part of the table that shows failures."""
+    rows, lost, failures = {}, {}, []
+    printed: list[str] = []
+
+    def show_row(text: str, end: str = "\n") -> None:
+        printed.append(text)
+        if verbose:
+            show(text, end=end)
+
+    for group in summary.GROUPS:
+        members = [check for check in checks.CHECKS if summary.group_of(check) == group]
+        if members and not verbose:
+            show(f"  {group:<{summary.NAME_WIDTH}}", end="")
+        for check in members:
+            printed.clear()
+            row = rows[check.name] = table.row(check, device, show_row)
+            failures += ["".join(printed)] * (summary.verdict(row) == "failed")
+            # After each row, since the next row's enable() forgets what a compilation found.
+            lost.update(_lost_patches())
+        if members and not verbose:
+            show(summary.line([rows[check.name] for check in members]))
+    in_order = [rows[check.name] for check in checks.CHECKS]
+    return in_order, lost, failures and [table.HEADER.rstrip(), *failures]
+
+
 def _lost_patches() -> dict[str, Row]:
     return {patch.name: patch._asdict() for patch in ledger.lost_patches()}
-
-
-def _route_findings(row: Row) -> list[dict[str, str]]:
-    return [finding for by_dtype in row["routes"].values() for finding in by_dtype.values()]
-
-
-def _verdict(row: Row) -> str:
-    verdicts = {finding["verdict"] for finding in (row["plugin"], *_route_findings(row))}
-    return "failed" if verdicts - {"ok", "skipped"} else row["plugin"]["verdict"]
 
 
 def _notes_on_activation() -> list[str]:
@@ -109,7 +123,7 @@ def _timing_lines(times: list[Row]) -> list[str]:
 
 
 def _warning_of_unbuilt_kernels(rows: list[Row], device: torch.device, real_gpu: bool) -> list[str]:
-    details = (finding["detail"] for row in rows for finding in _route_findings(row))
+    details = (finding["detail"] for row in rows for finding in summary.route_findings(row))
     first = next((detail for detail in details if detail.startswith(routes.CANNOT_BUILD)), None)
     if not (first and real_gpu):  # the simulated XPU has a warning of its own
         return []

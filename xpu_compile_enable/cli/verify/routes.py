@@ -16,7 +16,7 @@ from ..._engine import dispatch
 from ...ops.samples import Sample
 from ...runtime import choices
 from ...runtime.errors import CannotBuild
-from .judging import Finding, judge, rounded
+from .judging import Judgement, judge, rounded
 
 ROUTES = ("triton", "torch")
 DTYPES = (torch.float32, torch.float16, torch.bfloat16)
@@ -38,8 +38,8 @@ def watching(report: dict[str, Any]) -> Iterator[None]:
     report["route_reason"] = "; ".join(dict.fromkeys(choice.reason for choice in taken))
 
 
-def findings(sample: Sample, device: torch.device) -> dict[str, dict[str, Finding]]:
-    """By route, and then by dtype."""
+def findings(sample: Sample, device: torch.device) -> dict[str, dict[str, Judgement]]:
+    """Check each route in each type. The result is by route, and then by dtype."""
     xce.disable()
     torch.use_deterministic_algorithms(False)
     exact = sample.run("cpu", torch.float64)
@@ -57,7 +57,7 @@ def findings(sample: Sample, device: torch.device) -> dict[str, dict[str, Findin
 
 def _finding(
     sample: Sample, device: torch.device, dtype: torch.dtype, exact: list[Tensor]
-) -> Finding:
+) -> Judgement:
     expected: list[Any] = rounded(exact, dtype)
     obstacles = []
 
@@ -79,10 +79,10 @@ def _finding(
             raise
 
     finding = judge(compute, expected, runs=2)
-    return Finding("skipped", obstacles[0], finding.traceback) if obstacles else finding
+    return Judgement("skipped", obstacles[0], finding.traceback) if obstacles else finding
 
 
-def summary(by_dtype: dict[str, Finding]) -> str:
+def summary(by_dtype: dict[str, Judgement]) -> str:
     """One word for a route's column."""
     if failures := [finding.verdict for finding in by_dtype.values() if finding.is_a_failure]:
         return failures[0]

@@ -14,7 +14,7 @@ import xpu_compile_enable as xce
 from ..._core import private_names
 from . import routes
 from .checks import Check
-from .judging import Finding, judge
+from .judging import Judgement, judge
 
 _NAME_WIDTH, _WIDTH = 32, 9
 LEGEND = """\
@@ -28,15 +28,16 @@ HEADER = " " * _NAME_WIDTH + "".join(
 
 
 def row(check: Check, device: torch.device, show: Callable[..., None]) -> dict[str, Any]:
+    """Run the check. `show` gets its name first, as it may take long."""
     show(f"{check.name:<{_NAME_WIDTH}}", end="")
     enable(device)
     state, reason = next(patch[1:] for patch in xce.status() if patch.name == check.patch)
     served: dict[str, Any] = {"route": None, "route_reason": None}
-    by_route: dict[str, dict[str, Finding]] = {}
+    by_route: dict[str, dict[str, Judgement]] = {}
     if obstacle := check.obstacle(device):
-        stock = plugin = Finding("skipped", obstacle)
+        stock = plugin = Judgement("skipped", obstacle)
     elif state == "disabled":
-        stock = plugin = Finding("skipped", f"{check.patch} is disabled: {reason}")
+        stock = plugin = Judgement("skipped", f"{check.patch} is disabled: {reason}")
     else:
         xce.disable()
         torch.use_deterministic_algorithms(False)
@@ -44,7 +45,7 @@ def row(check: Check, device: torch.device, show: Callable[..., None]) -> dict[s
         torch.use_deterministic_algorithms(True)
         compute = functools.partial(check.compute, device)
         if check.is_a_model and _stock_would_compile(device):
-            stock = Finding("skipped", "it would compile for minutes")
+            stock = Judgement("skipped", "it would compile for minutes")
         else:
             stock = judge(compute, expected, check.runs)
         enable(device)
@@ -79,7 +80,7 @@ def _stock_would_compile(device: torch.device) -> bool:
     return bool(device.type != "cpu" and is_supported and is_supported(device.type))
 
 
-def _remark(stock: Finding, plugin: Finding, by_route: dict[str, dict[str, Finding]]) -> str:
+def _remark(stock: Judgement, plugin: Judgement, by_route: dict[str, dict[str, Judgement]]) -> str:
     if plugin.verdict != "ok":
         return plugin.detail
     for route, by_dtype in by_route.items():

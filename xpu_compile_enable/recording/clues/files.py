@@ -1,79 +1,107 @@
-"""The folders that a program lists, and the fresh files that it reads.
+"""The folders that a program lists, and the files that it writes or finds freshly written.
 
-A clue of the kind `listing` has the folder as its subject, and the order of the names as its
-digest. Its fact `names` is the same for any order, and `is_sorted` says whether they came sorted.
-A clue of the kind `file` has the path as its subject, and the time of its writing as its digest.
+Kind        Subject  Digest                     Facts
+listing     folder   of the names' order        `names`, which is the same for any order
+kept-order  folder   that of its listing        The program used the names as they came, unsorted
+file        path     the time of its writing    It was read
+written     path                                The user's own code wrote it
 """
 
 from __future__ import annotations
 
-import builtins
 import contextlib
-import functools
-import io
+import itertools
 import os
 import stat
 import zlib
-from typing import Any, Callable
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
-import wrapt
-
+from ...hooks import files
 from . import log
 
-_list_folder = os.listdir
+_MOST_LISTINGS = 32
+_MOST_NAMES = 1000
+_ENOUGH_OPENED = 6  # files in a row. By chance, one order in 720 is that of the listing
 
 
-class _Watched(wrapt.CallableObjectProxy):
-    """Like the built-in function that it stands for, this does not become a method in a class."""
+class _Listing(NamedTuple):
+    where: log.Place
+    folder: str
+    digest: int
+    places: dict[str, int]  # of the first names
+    opened: list[str]
 
-    def __init__(self, function: Callable[..., Any], after: Callable[..., None]) -> None:
-        super().__init__(function)
-        self._self_after = after
+    def is_followed_by(self, names: Iterable[str]) -> bool:
+        known = list(dict.fromkeys(name for name in names if name in self.places))
+        is_enough = len(known) >= min(3, len(self.places)) and known != sorted(known)
+        return is_enough and known == sorted(known, key=self.places.__getitem__)
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        result = self.__wrapped__(*args, **kwargs)
-        with contextlib.suppress(OSError):  # the file may be gone again
-            self._self_after(*args, **kwargs)
-        return result
 
-    def __reduce_ex__(self, protocol: Any) -> str:
-        return self.__wrapped__.__name__
+_listings: dict[str, _Listing] = {}  # by folder: the latest, until its order is seen to be kept
 
-    def __deepcopy__(self, memo: Any) -> _Watched:
-        return self
+
+class _Watcher(files.FileListener):
+    def __init__(self, written_since: int) -> None:
+        self._written_since = written_since
+
+    def reading(self, path: str) -> None:
+        folder, name = os.path.split(os.path.normpath(path))
+        listing = _listings.get(folder)
+        if listing and len(listing.opened) < _ENOUGH_OPENED and name not in listing.opened:
+            listing.opened.append(name)
+            if len(listing.opened) == min(_ENOUGH_OPENED, len(listing.places)):
+                _note_if_followed(listing, listing.opened)
+        with contextlib.suppress(OSError, ValueError):
+            status = os.stat(path)
+            is_fresh = stat.S_ISREG(status.st_mode) and status.st_mtime_ns >= self._written_since
+            if is_fresh and status.st_size and (where := _place_for("file", path)):
+                log.note("file", where, os.path.normpath(path), status.st_mtime_ns)
+
+    def writing(self, path: str) -> None:
+        if (where := _place_for("written", path)) and where.stack and not where.inner:
+            log.note("written", where, os.path.normpath(path))
+
+    def listing(self, folder: str) -> None:
+        if not ((where := _place_for("listing", folder)) and where.stack):
+            return
+        try:
+            names = os.listdir(folder)
+        except (OSError, ValueError):
+            return
+        if len(names) > 1:
+            encoded, folder = [*map(os.fsencode, names)], os.path.normpath(folder)
+            order, in_order = (zlib.crc32(b"/".join(each)) for each in (encoded, sorted(encoded)))
+            log.note("listing", where, folder, order, names=in_order)
+            if len(_listings) < _MOST_LISTINGS:
+                places = dict(zip(names[:_MOST_NAMES], itertools.count()))
+                _listings[folder] = _Listing(where, folder, order, places, [])
 
 
 def watch(*, written_since: int) -> None:
-    opened = functools.partial(_opened, written_since)
-
-    def on_safetensors(module: Any) -> None:  # it opens its files in Rust
-        module.load_file = _Watched(module.load_file, lambda filename, *_, **__: opened(filename))
-
-    builtins.open = io.open = _Watched(io.open, opened)  # noqa: UP020
-    os.listdir = _Watched(os.listdir, _listed)
-    os.scandir = _Watched(os.scandir, _listed)
-    wrapt.register_post_import_hook(on_safetensors, "safetensors.torch")
+    files.listen(_Watcher(written_since))
 
 
-def _opened(written_since: int, file: Any, mode: str = "r", *_: Any, **__: Any) -> None:
-    if "r" not in mode or isinstance(file, int):
-        return
-    status = os.stat(file)
-    is_fresh = stat.S_ISREG(status.st_mode) and status.st_mtime_ns >= written_since
-    if is_fresh and status.st_size and (where := _place_for("file")):
-        log.note("file", where, os.fsdecode(os.path.abspath(file)), status.st_mtime_ns)
+def note_orders_within(dataset: Any) -> None:
+    """Note each listing whose names the data set holds in the order in which they came."""
+    for member in [*getattr(dataset, "__dict__", {}).values()] if _listings else ():
+        if isinstance(member, (list, tuple, dict)):
+            names = [*map(_name_in, itertools.islice(member, _MOST_NAMES))]
+            for listing in [*_listings.values()]:
+                _note_if_followed(listing, names)
 
 
-def _listed(path: Any = None) -> None:
-    if isinstance(path, int) or log.is_ours(path) or not (where := _place_for("listing")):
-        return
-    names = [*map(os.fsencode, _list_folder(path))]
-    if len(names) > 1:
-        order, in_order = (zlib.crc32(b"/".join(each)) for each in (names, sorted(names)))
-        folder = os.fsdecode(os.path.abspath(path or "."))
-        log.note("listing", where, folder, order, names=in_order, is_sorted=order == in_order)
+def _name_in(sample: Any) -> str:
+    path = sample[0] if isinstance(sample, (list, tuple)) and sample else sample
+    return os.path.basename(os.fsdecode(path)) if isinstance(path, (str, os.PathLike)) else ""
 
 
-def _place_for(kind: str) -> log.Place | None:
-    where = log.place()
-    return where if where and where.stack and log.is_wanted(kind, where) else None
+def _note_if_followed(listing: _Listing, names: list[str]) -> None:
+    if listing.is_followed_by(names):
+        _listings.pop(listing.folder, None)
+        log.note("kept-order", listing.where, listing.folder, listing.digest)
+
+
+def _place_for(kind: str, path: str) -> log.Place | None:
+    where = None if log.is_ours(path) or path.startswith(("/proc/", "/sys/")) else log.place()
+    return where if where and log.is_wanted(kind, where) else None

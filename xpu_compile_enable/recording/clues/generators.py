@@ -1,15 +1,15 @@
 """Where each random generator got its seed.
 
 A clue of the kind `generator` has its library as the subject, and its seed as the digest. The
-facts are `seeded_by` ("seed", "nothing" or "--seed"), `is_global`, `is_torch`, and `in_batch`:
-whether it drew while a loader fetched a batch. A generator that never draws leaves no clue.
+facts are `seeded_by` ("seed", "nothing" or "--seed"), `is_global`, `is_torch`, `in_import`, and
+`in_batch`: whether it drew while a loader fetched a batch. A generator that never draws leaves no
+clue, except for a global one that nothing had seeded when the run was stopped: an `idle-generator`.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import functools
 import os
 import pickle
 import random
@@ -18,9 +18,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any, Callable, NamedTuple
 
-import wrapt
-
-from ...launch import callers, entropy, seeding
+from ...hooks import callers, entropy, seeding
+from ...hooks.wrapping import after_import, attach
 from . import log
 
 _MOST_WAITING = 64
@@ -36,35 +35,38 @@ class _Seeding(NamedTuple):
     state: Callable[[], int] | None  # None if the generator itself is out of our reach
 
 
-class _Thread(threading.local):
+class _Fetching(threading.local):
     is_fetching = False
 
 
-_thread = _Thread()
+_thread = _Fetching()
 _unused: dict[object, _Seeding] = {}
 
 
 def watch() -> None:
-    shared = random.seed.__self__  # type: ignore[attr-defined]
+    shared = entropy.GLOBAL_GENERATOR
 
     def seed_python(original: Any, generator: Any, a: Any = None, version: int = 2) -> None:
         _before_reseeding(generator)
         original(generator, a, version)
-        _seeded(generator, "random", a, _python_state(generator), is_global=generator is shared)
+        facts = _facts(a, is_global=generator is shared)
+        if a is None and not entropy.may_derive_for(generator):
+            facts["seeded_by"] = "nothing"
+        _seeded(generator, "random", _python_state(generator), facts)
 
     def after_fork() -> None:
-        """Python has just reseeded it from the system. That changed its state, but is no draw."""
+        """Note the new state of Python's generator, which a fork reseeds. That is no draw."""
         _unused.pop(shared, None)
         _never_seeded(shared, "random", _python_state(shared))
 
     _never_seeded(shared, "random", _python_state(shared))
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=after_fork)
-    entropy.wrap_python_seeding(seed_python)
-    wrapt.register_post_import_hook(_watch_numpy, "numpy.random")
-    wrapt.register_post_import_hook(_watch_torch, "torch")
-    wrapt.wrap_function_wrapper("multiprocessing.spawn", "get_preparation_data", _spawn)
-    wrapt.wrap_function_wrapper(os, "_exit", _exit)
+    entropy.attach_to_python_seeding(seed_python)
+    after_import("numpy.random", _watch_numpy)
+    after_import("torch", lambda torch: _watch_torch())
+    attach("worker-preparation", _prepare_worker)
+    attach("abrupt-exit", _exit)
     atexit.register(note_those_used)
 
 
@@ -72,6 +74,33 @@ def note_those_used() -> None:
     for key, seeded in [*_unused.items()]:
         if seeded.state is None or seeded.state() != seeded.digest:
             _note(key)
+
+
+def note_those_never_seeded() -> None:
+    """Note the global generators that the steps after this one could draw from, unseeded."""
+    note_those_used()
+    for seeded in [*_unused.values()]:
+        if seeded.facts["is_global"] and seeded.facts["seeded_by"] == "nothing":
+            log.note("idle-generator", seeded.where, seeded.library)
+
+
+def source_of(generator: Any) -> Any:
+    """What holds the state of one of Python's or NumPy's generators."""
+    if isinstance(generator, random.Random):
+        return generator
+    return getattr(generator, "bit_generator", None) or generator._bit_generator
+
+
+def digests_of(source: Any) -> list[int]:
+    """What the digest of its clue may be, if it has not drawn since it was seeded."""
+    if isinstance(source, random.Random):
+        return [_python_state(source)()]
+    seed = getattr(source._seed_seq, "entropy", None)
+    return [_numpy_state(source)(), *([seed] if isinstance(seed, int) else [])]
+
+
+def is_fetching() -> bool:
+    return _thread.is_fetching
 
 
 @contextlib.contextmanager
@@ -87,7 +116,11 @@ def fetching() -> Iterator[None]:
 
 def _note(key: object) -> None:
     if seeded := _unused.pop(key, None):
-        facts = {**seeded.facts, "in_batch": _thread.is_fetching}
+        facts = {
+            **seeded.facts,
+            "in_batch": _thread.is_fetching,
+            "in_import": seeded.where.is_in_an_import,
+        }
         log.note("generator", seeded.where, seeded.library, seeded.digest, **facts)
 
 
@@ -97,23 +130,20 @@ def _facts(seed: Any, *, is_global: bool = False, is_torch: bool = False) -> dic
     return {"seeded_by": seeded_by, "is_global": is_global, "is_torch": is_torch}
 
 
-def _place_of_seeding() -> log.Place | None:
+def _place_of_seeding(*, in_imports: bool = False) -> log.Place | None:
     caller = callers.caller()
     if caller is None or callers.module_of(caller).startswith(_NO_CHOICE_OF_SEED):
         return None
-    where = log.place()
+    where = log.place(in_imports=in_imports)
     return where if where and where.stack and log.is_wanted("generator", where) else None
 
 
-def _seeded(
-    key: object, library: str, seed: Any, state: Callable[[], int], *, is_global: bool = False
-) -> None:
-    if where := _place_of_seeding():
+def _seeded(key: object, library: str, state: Callable[[], int], facts: dict[str, Any]) -> None:
+    if where := _place_of_seeding(in_imports=not facts["is_global"]):
         if len(_unused) >= _MOST_WAITING:
             note_those_used()
         if len(_unused) >= _MOST_WAITING:
             _unused.pop(next(iter(_unused)), None)
-        facts = _facts(seed, is_global=is_global)
         _unused[key] = _Seeding(where, where.library or library, facts, state(), state)
 
 
@@ -123,7 +153,7 @@ def _never_seeded(key: object, library: str, state: Callable[[], int]) -> None:
 
 
 def _before_reseeding(key: object) -> None:
-    """A new seed changes the state, as a draw does."""
+    """Note the generator if it has drawn, since the new seed would hide that."""
     seeded = _unused.get(key)
     if seeded and seeded.state and seeded.state() != seeded.digest:
         _note(key)
@@ -140,10 +170,9 @@ def _numpy_state(bits: Any) -> Callable[[], int]:
 
 def _watch_numpy(module: Any) -> None:
     shared = module.mtrand._rand._bit_generator
-    draw_entropy, default_rng = module.bit_generator.randbits, module.default_rng
     last_draw = threading.local()
 
-    def randbits(bits: int) -> int:
+    def randbits(draw_entropy: Any, bits: int) -> int:
         """Each way to seed from the system ends here, though the generator is not yet made."""
         value = last_draw.key = draw_entropy(bits)
         is_unpickling = any(
@@ -157,13 +186,12 @@ def _watch_numpy(module: Any) -> None:
         """The generator that it was for has come within reach."""
         _unused.pop(vars(last_draw).pop("key", None), None)
 
-    @functools.wraps(default_rng)
-    def make_generator(seed: Any = None) -> Any:
+    def make_generator(default_rng: Any, seed: Any = None) -> Any:
         generator = default_rng(seed)
         if seed is None:
             forget_last_draw()
         if not isinstance(seed, (module.Generator, module.BitGenerator)):
-            _seeded(generator, "numpy", seed, _numpy_state(generator.bit_generator))
+            _seeded(generator, "numpy", _numpy_state(generator.bit_generator), _facts(seed))
         return generator
 
     def seed_legacy(original: Any, bits: Any, seed: Any) -> None:
@@ -173,17 +201,16 @@ def _watch_numpy(module: Any) -> None:
         original(bits, seed)
         if seed is None:
             forget_last_draw()
-        _seeded(bits, "numpy", seed, _numpy_state(bits), is_global=bits is shared)
+        _seeded(bits, "numpy", _numpy_state(bits), _facts(seed, is_global=bits is shared))
 
     _never_seeded(shared, "numpy", _numpy_state(shared))
-    module.bit_generator.randbits = randbits
-    make_generator.__module__ = module.__name__  # pickle finds a function by its module
-    module.default_rng = make_generator
-    entropy.wrap_native_method(module.MT19937, "_legacy_seeding", seed_legacy)
+    attach("numpy-entropy", randbits)
+    attach("numpy-generator", make_generator)
+    attach("numpy-legacy-seeding", seed_legacy)
 
 
-def _watch_torch(torch: Any) -> None:
-    """Each random operator's event holds its seed, which says whether this generator drew."""
+def _watch_torch() -> None:
+    """Note each seeding at once. A random operator's event holds its seed, which shows a draw."""
 
     def seed_torch(original: Any, generator: Any, *seed: Any) -> Any:
         result = original(generator, *seed)
@@ -194,19 +221,19 @@ def _watch_torch(torch: Any) -> None:
             )
         return result
 
-    for name in ("manual_seed", "seed"):
-        entropy.wrap_native_method(torch.Generator, name, seed_torch)
+    attach("torch-entropy", seed_torch)
+    attach("torch-seeding", seed_torch)
 
 
-def _spawn(prepare: Any, _instance: Any, args: Any, kwargs: Any) -> Any:
-    """A forked worker goes on watching its copies. A spawned one may draw from them unseen."""
+def _prepare_worker(prepare: Any, *args: Any, **kwargs: Any) -> Any:
+    """Note the idle generators, since a spawned worker may draw from its copies of them."""
     for key, seeded in [*_unused.items()]:
         if not seeded.facts["is_global"]:
             _note(key)
     return prepare(*args, **kwargs)
 
 
-def _exit(exit: Any, _instance: Any, args: Any, kwargs: Any) -> None:
+def _exit(exit: Any, *args: Any, **kwargs: Any) -> None:
     try:
         note_those_used()
     finally:

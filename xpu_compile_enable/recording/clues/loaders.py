@@ -5,8 +5,8 @@ torch's global generator. A `fetch` and a `batch` have a batch's fingerprint as 
 
 A `fetch` has the data set's class as its subject, and its method as its stack. Its facts are
 `worker`, that worker's `seed`, and `indices`. If the user wrote the collate function, `collate` is
-its place and `samples` a fingerprint of its input. A `batch` has its `number`, and the position of
-its `start`.
+its place and `samples` a fingerprint of its input. A `batch` has its `number`, the position of
+its `start`, and `has_plain_data`: whether it holds arrays or numbers beside its tensors.
 """
 
 from __future__ import annotations
@@ -16,16 +16,15 @@ import itertools
 import threading
 from typing import Any
 
-import torch
-import wrapt
+import numpy as np
 from torch.utils import data
 
-from ...launch import callers
-from ...records import events
-from .. import _torch_private, arguments, contents, observer
-from ..fingerprint import fetch, fingerprints
-from ..journal import unobserved
-from . import generators, log
+from ...hooks import callers
+from ...hooks.wrapping import attach
+from ...results import contents
+from .. import arguments, observer
+from ..fingerprint import as_tensor, fetch, fingerprints, unobserved
+from . import files, generators, log
 
 _MOST_BATCHES = 100_000  # for each process
 _MOST_INDICES = 1024
@@ -34,22 +33,28 @@ _fetched_here = threading.local()
 
 
 def watch(*, batches: bool) -> None:
-    wrapt.wrap_function_wrapper(data.DataLoader, "__iter__", _start)
+    """Start to note the loaders, the generators that they use and, if asked, their batches."""
+    attach("loader-start", _start)
+    attach("loader-fetch", _fetch if batches else _mark_fetching)
     if batches:
-        wrapt.wrap_function_wrapper(_torch_private.LoaderIterator, "__next__", _take)
-        for fetcher in _torch_private.FETCHERS:
-            wrapt.wrap_function_wrapper(fetcher, "fetch", _fetch)
+        attach("loader-next", _take)
 
 
-def _start(start: Any, loader: data.DataLoader[Any], args: Any, kwargs: Any) -> Any:
+def _start(start: Any, loader: data.DataLoader[Any]) -> Any:
     if (where := log.place()) and log.is_wanted("loader", where, most=1000):
         log.note("loader", where, workers=loader.num_workers, draws=loader.generator is None)
-    return start(*args, **kwargs)
+        files.note_orders_within(_innermost(loader.dataset, [])[0])
+    return start(loader)
 
 
-def _fetch(call: Any, fetcher: Any, args: Any, kwargs: Any) -> Any:
+def _mark_fetching(call: Any, fetcher: Any, index: Any) -> Any:
+    with generators.fetching():
+        return call(fetcher, index)
+
+
+def _fetch(call: Any, fetcher: Any, index: Any) -> Any:
     if not log.is_wanted("fetch", log.Place(), _MOST_BATCHES):
-        return call(*args, **kwargs)
+        return call(fetcher, index)
     facts: dict[str, Any] = {}
     collate = fetcher.collate_fn
     if own_collate := _definition(collate):
@@ -60,12 +65,11 @@ def _fetch(call: Any, fetcher: Any, args: Any, kwargs: Any) -> Any:
 
         fetcher.collate_fn = collate_and_note
     try:
-        with generators.fetching():
-            batch = call(*args, **kwargs)
+        batch = _mark_fetching(call, fetcher, index)
     finally:
         fetcher.collate_fn = collate
 
-    dataset, indices = _innermost(fetcher.dataset, args[0])
+    dataset, indices = _innermost(fetcher.dataset, index)
     names = ["__getitems__", "__getitem__"] if indices else ["__iter__"]
     method = next(filter(None, (getattr(type(dataset), name, None) for name in names)), None)
     worker = data.get_worker_info()
@@ -78,28 +82,28 @@ def _fetch(call: Any, fetcher: Any, args: Any, kwargs: Any) -> Any:
     return batch
 
 
-def _take(call: Any, _iterator: Any, args: Any, kwargs: Any) -> Any:
-    recorder: Any = observer.current()
-    if not hasattr(recorder, "origins"):
-        return call(*args, **kwargs)
-    start, _fetched_here.digest = recorder.count, None
-    batch = call(*args, **kwargs)
+def _take(call: Any, iterator: Any) -> Any:
+    recorder = observer.current()
+    if recorder is None or not recorder.position()[0]:
+        return call(iterator)
+    start, _fetched_here.digest = recorder.position()[2], None
+    batch = call(iterator)
     number = next(_numbers)
     if number < _MOST_BATCHES:
-        digest = _fetched_here.digest
-        with unobserved():
-            tensors = [leaf for _, leaf in contents.leaves(batch) if torch.is_tensor(leaf)]
-            unknown = [t for t in tensors if recorder.origins.writer(t) == events.NO_WRITER]
-            recorder.origins.note_access(events.writer_for_batch(number), unknown, may_write=True)
-        digest = _digest(batch) if digest is None else digest
-        log.note("batch", log.place() or log.Place(), "", digest, number=number, start=start)
+        recorder.add_batch(batch, number)
+        digest = _digest(batch) if _fetched_here.digest is None else _fetched_here.digest
+        is_plain = (
+            isinstance(leaf, (np.ndarray, int, float)) for _, leaf in contents.leaves(batch)
+        )
+        facts = {"number": number, "start": start, "has_plain_data": any(is_plain)}
+        log.note("batch", log.place() or log.Place(), "", digest, **facts)
     return batch
 
 
 def _digest(batch: Any) -> int:
     with unobserved():
         leaves = [leaf for _, leaf in contents.leaves(batch)]
-        prints = fingerprints([contents.as_tensor(x) for x in leaves if contents.is_array(x)])
+        prints = fingerprints([as_tensor(x) for x in leaves if contents.is_array(x)])
         fetch([prints])
     return arguments.checksum([prints, [x for x in leaves if not contents.is_array(x)]])
 

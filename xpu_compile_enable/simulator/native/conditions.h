@@ -4,6 +4,7 @@
 
 #include <ATen/Context.h>
 #include <ATen/core/Reduction.h>
+#include <c10/util/accumulate.h>
 
 #include <map>
 
@@ -37,6 +38,12 @@ inline bool picks_few_of_a_long_slice(const Call& call) {
   return k > 8 || slices < 320;  // The threshold depends on the GPU. This is an Arc B580's.
 }
 
+// Fewer rows than an Arc B580 has work-groups, and longer ones than a group covers.
+inline bool has_few_long_rows(const Call& call) {
+  auto width = c10::multiply_integers(call["normalized_shape"].toIntVector());
+  return width > 1024 && call.first().numel() < 40 * width;
+}
+
 inline bool volume_divides_unevenly(const Call& call) {
   const auto &pooled = call.first(), &volume = call["self"].toTensor();
   if (pooled.dim() < 3 || volume.dim() < 3 || pooled.numel() == 0) return false;
@@ -64,6 +71,7 @@ inline Condition condition_named(const std::string& name) {
       {"BAG_MAXIMUM", [](const Call& call) { return call["mode"].toInt() == 2; }},
       {"DETERMINISM_IS_OFF",
        [](const Call&) { return !at::globalContext().deterministicAlgorithms(); }},
+      {"FEW_LONG_ROWS", has_few_long_rows},
       {"FEW_OF_A_LONG_SLICE", picks_few_of_a_long_slice},
       {"FLOATING_POINT", [](const Call& call) { return call.first().is_floating_point(); }},
       {"INTEGER_MEAN",

@@ -44,7 +44,10 @@ class Kernel final : public c10::OperatorKernel {
     Twins twins;
     move_to_cpu(op.schema(), values, twins);
     if (race == "ORDER") shuffle_updates(call);
+    std::vector<at::Tensor> operands;
+    if (race == "LEFTOVER") operands = {call["input"].toTensor(), call["weight"].toTensor()};
     compute(op, values);
+    leave_memory_unwritten(values, operands);
     if (race == "LAST_BITS") perturb_last_bits(values.front().toTensor());
     twins.write_back();
     for (auto& result : values) {

@@ -25,6 +25,15 @@ inline void perturb_last_bits(const at::Tensor& result) {
   result.mul_(steps.mul_(std::ldexp(1.0, -fraction_bits)).add_(1));
 }
 
+// Noise in place of each of a convolution's first two gradients that the kernel did not compute.
+inline void leave_memory_unwritten(Stack& gradients, const std::vector<at::Tensor>& operands) {
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (gradients[i].isTensor() && gradients[i].toTensor().defined()) continue;
+    gradients[i] = at::empty(operands[i].sizes(), operands[i].options())
+                       .uniform_(-9, 9, unseeded_generator());
+  }
+}
+
 // Shuffles a scatter's indices together with its values, so that an exact result stays exact.
 // Arguments that do not fit each other are left for the kernel to refuse.
 inline void shuffle_updates(const Call& call) {
