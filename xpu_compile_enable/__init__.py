@@ -18,7 +18,11 @@ __all__ = ["disable", "enable", "enabled", "status"]
 
 
 def enable(
-    *, devices: Names | None = None, skip: Names | None = None, route: str | None = None
+    *,
+    devices: Names | None = None,
+    skip: Names | None = None,
+    route: str | None = None,
+    portable: bool | None = None,
 ) -> None:
     """Turn the patches on, replacing any earlier settings.
 
@@ -28,15 +32,18 @@ def enable(
         devices: whose tensors to act on: "xpu" (the default), "cuda", "cpu".
         skip: names of patches to leave out, as `status()` lists them.
         route: "auto" (the default), "triton", "torch" or "torchvision".
+        portable: whether to give the same bits on any device and in any batch. It is off by
+            default, and covers every device.
 
     Raises:
         ValueError: a value is unknown. Nothing has changed.
-        RuntimeError: a patch failed. It is rolled back, and the others stay on.
+        RuntimeError: a patch failed. It is rolled back, and the others stay on. Or this torch
+            cannot have the portable mode.
     """
     from ._core import settings
     from ._engine import ledger
 
-    ledger.enable(settings.read(devices, skip, route, patch_names=ledger.PATCH_NAMES))
+    ledger.enable(settings.read(devices, skip, route, portable, patch_names=ledger.PATCH_NAMES))
 
 
 def disable() -> None:
@@ -48,13 +55,17 @@ def disable() -> None:
 
 @_contextlib.contextmanager
 def enabled(
-    *, devices: Names | None = None, skip: Names | None = None, route: str | None = None
+    *,
+    devices: Names | None = None,
+    skip: Names | None = None,
+    route: str | None = None,
+    portable: bool | None = None,
 ) -> Iterator[None]:
     """`enable()` for one block, after which the earlier settings return. Blocks may nest."""
     from ._engine import ledger
 
     with ledger.restoring_settings():
-        enable(devices=devices, skip=skip, route=route)
+        enable(devices=devices, skip=skip, route=route, portable=portable)
         yield
 
 

@@ -19,7 +19,7 @@ import xpu_compile_enable as xce
 from xpu_compile_enable._core import log, private_names, torch_private
 from xpu_compile_enable._core.private_names import CATALOG, ESSENTIAL, OPTIONAL
 from xpu_compile_enable._engine import ledger
-from xpu_compile_enable._engine.dispatch import overloads
+from xpu_compile_enable.runtime import overloads
 from xpu_compile_enable.cli.status import import_patched_modules
 from xpu_compile_enable.ops.catalog import FAMILIES
 from xpu_compile_enable.runtime import memory, plans, tensors

@@ -15,6 +15,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils import flop_counter
 
 import xpu_compile_enable as xce
+from xpu_compile_enable.runtime import matrix_units
 from xpu_compile_enable.primitives import attention as primitives
 from xpu_compile_enable.runtime import choices
 
@@ -305,7 +306,7 @@ def test_the_device_and_the_call_choose_the_route_torch_with_no_warning(
 ):
     properties = types.SimpleNamespace(sub_group_sizes=sub_groups)
     monkeypatch.setattr(torch.xpu, "get_device_properties", lambda device: properties)
-    monkeypatch.setattr(primitives, "_driver_finds_matrix_units", lambda device: has_units)
+    monkeypatch.setattr(matrix_units, "_driver_finds_them", lambda device: has_units)
     monkeypatch.setattr(choices, "taken", set())
     monkeypatch.setenv("TRITON_INTERPRET", "0")
     xce.enable()
@@ -325,8 +326,8 @@ def test_tritons_driver_says_whether_there_are_matrix_units(xpu, monkeypatch, ha
     intel = types.SimpleNamespace(get_current_target=lambda: target)
     monkeypatch.setattr(torch.xpu, "get_device_properties", lambda device: properties)
     monkeypatch.setattr("triton.runtime.driver", types.SimpleNamespace(active=intel))
-    uncached = getattr(primitives._driver_finds_matrix_units, "__wrapped__", None)
+    uncached = getattr(matrix_units._driver_finds_them, "__wrapped__", None)
     if not uncached:
         pytest.skip("--intel answers in the driver's place")
-    monkeypatch.setattr(primitives, "_driver_finds_matrix_units", uncached)
-    assert primitives._triton_uses_matrix_units(torch.device("xpu:0")) == has_units
+    monkeypatch.setattr(matrix_units, "_driver_finds_them", uncached)
+    assert matrix_units.used_by_triton(torch.device("xpu:0")) == has_units

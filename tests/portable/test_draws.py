@@ -27,11 +27,6 @@ DRAWS = {  # each with its mean and its deviation
 
 
 @pytest.fixture
-def gpu(device):
-    return device.replace("cpu", "xpu")
-
-
-@pytest.fixture
 def served(tmp_path):
     def served(function, *args, seed=0):
         torch.manual_seed(seed)

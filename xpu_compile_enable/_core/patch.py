@@ -55,6 +55,7 @@ class Patch(NamedTuple):
     # Makes the changes that wait until determinism is first turned on. This is called "arming".
     # It runs again whenever a device may have appeared, and must then add only what is new.
     arm: Callable[[Settings, Undo], None] | None = None
+    arms_at_once: bool = False  # without waiting for determinism
     # Given the selected devices, returns the ones that need this patch. By default, all of them.
     serves: Callable[[frozenset[str]], Iterable[str]] = frozenset
 

@@ -1,8 +1,9 @@
 """The one list of torch's private names that the patches use, and the way to look them up.
 
-`torch_private.py` and `compiled/private.py` turn these names into functions. The operators that we
-serve are named in the catalog instead. The tools that watch or simulate a program (`recording/`,
-`audit/` and `simulator/`) patch nothing for the user, and their private names are not listed here.
+`torch_private.py`, and the `private.py` of `compiled/` and of `portable/`, turn these names into
+functions. The operators that we serve are named in the catalog and in the portable mode's table. The
+tools that watch or simulate a program (`recording/`, `audit/` and `simulator/`) patch nothing for
+the user, and their private names are not listed here.
 """
 
 from __future__ import annotations
@@ -34,6 +35,18 @@ FOR_ATTENTION = (
     "torch._guards:CompileContext.try_get",
     "torch._subclasses.fake_tensor:FakeTensor",
     "torch._subclasses.functional_tensor:FunctionalTensor",
+)
+# The names that only the portable mode uses. It needs those for guards too.
+FOR_THE_PORTABLE_MODE = (
+    "torch._C:_dispatch_get_all_op_names",
+    "torch._C:_dispatch_find_schema_or_throw",
+    "torch._C:_jit_get_schemas_for_operator",
+    "torch._C:DispatchKeySet.raw_repr",
+    "torch._C._distributed_c10d:_create_work_from_future",
+    "torch._ops:_OpNamespace.__getattr__",
+    "torch.library:_defs",
+    "torch.nn.init:_no_grad_trunc_normal_",
+    "torch.utils._foreach_utils:_get_foreach_kernels_supported_devices",
 )
 
 # Each name is "module:attribute", with the patches that may be lost if torch drops the name.
@@ -86,6 +99,7 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     f"{_TUNER}.launchers": (_TUNING,),
     f"{_BMM}:_is_outer_product": ("outer_product",),
     f"{_BMM}:_bmm_outer_product_impl": ("outer_product",),
+    **dict.fromkeys(FOR_THE_PORTABLE_MODE, ("portable",)),
 }
 
 # If torch drops one of these names, the plugin takes a slower way and loses no patch.

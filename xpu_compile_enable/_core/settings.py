@@ -9,6 +9,7 @@ from typing import NamedTuple, Union
 Names = Union[str, Iterable[str]]
 
 SWITCH = "XPU_COMPILE_ENABLE"
+PORTABLE = f"{SWITCH}_PORTABLE"
 DEVICES = ("xpu", "cuda", "cpu")
 ROUTES = ("auto", "triton", "torch", "torchvision")
 _ON = ("1", "true", "yes", "on")
@@ -19,18 +20,27 @@ class Settings(NamedTuple):
     devices: frozenset[str]
     skip: frozenset[str]
     route: str
+    portable: bool = False
 
 
 def auto_activation_is_on() -> bool:
-    word = _variable(SWITCH).lower() or "1"
-    _require_known([word], _ON + _OFF, SWITCH)
-    return word in _ON
+    return _is_on(_variable(SWITCH) or "1", SWITCH)
+
+
+def asks_for_portable() -> bool:
+    return _is_on(_variable(PORTABLE) or "0", PORTABLE)
+
+
+def _is_on(word: str, source: str) -> bool:
+    _require_known([word.lower()], _ON + _OFF, source)
+    return word.lower() in _ON
 
 
 def read(
     devices: Names | None = None,
     skip: Names | None = None,
     route: str | None = None,
+    portable: bool | None = None,
     *,
     patch_names: Sequence[str],
 ) -> Settings:
@@ -47,7 +57,10 @@ def read(
 
     words, source = _words("route", route, default="auto")
     _require_known([",".join(words)], ROUTES, source)
-    return Settings(frozenset(device_types), frozenset(skipped), words[0])
+    portable = asks_for_portable() if portable is None else _is_on(str(portable), "portable")
+    if portable and "portable" in skipped:
+        raise ValueError("the portable mode is asked for, and its patch is skipped")
+    return Settings(frozenset(device_types), frozenset(skipped), words[0], portable)
 
 
 def _words(setting: str, argument: object, default: str) -> tuple[list[str], str]:

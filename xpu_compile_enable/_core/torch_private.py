@@ -105,10 +105,8 @@ def register_kernel(
     is accepted, and takes the place of ours.
     """
     namespace, name = qualified_name.split("::")
-    library = torch.library.Library(namespace, "IMPL")
-    # Dropping the last reference to a library also removes its kernels.
-    undo.callback(optional("torch.library:Library._destroy", library) or (lambda: library))
-    with _without_the_warning_of_an_override():
+    library = library_until(undo, namespace)
+    with without_the_warning_of_an_override():
         library.impl(name, hidden_from_dynamo(kernel), key, with_keyset=with_keyset)
     if overridable:
         claims = find("torch.library:Library._op_impls", library)
@@ -116,8 +114,16 @@ def register_kernel(
         claims.clear()
 
 
+def library_until(undo: Undo, namespace: str) -> torch.library.Library:
+    """A library whose kernels are removed when `undo` closes."""
+    library = torch.library.Library(namespace, "IMPL")
+    # Dropping the last reference to a library also removes its kernels.
+    undo.callback(optional("torch.library:Library._destroy", library) or (lambda: library))
+    return library
+
+
 @contextlib.contextmanager
-def _without_the_warning_of_an_override() -> Iterator[None]:
+def without_the_warning_of_an_override() -> Iterator[None]:
     """This avoids `warnings.catch_warnings`, which would also swap other threads' filters."""
     message = "(?s).*Overriding a previously registered kernel"
     warnings.filterwarnings("ignore", message)

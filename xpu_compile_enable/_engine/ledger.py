@@ -63,6 +63,8 @@ def enable(settings: Settings) -> None:
         message = "; ".join(f"{name}: {outcome.reason}" for name, outcome in failures.items())
         cause = next(iter(failures.values())).error
         raise RuntimeError(f"xpu-compile-enable could not apply {message}") from cause
+    if problem := why_not_portable():
+        raise RuntimeError(f"xpu-compile-enable: {problem}")
 
 
 def disable() -> None:
@@ -118,6 +120,18 @@ def lost_patches_message() -> str | None:
     """Describe `lost_patches()`. None if there are none, or determinism has never been on."""
     lost = lost_patches() if _determinism_has_been_on() else []
     return losses.describe(lost) if lost else None
+
+
+def is_portable() -> bool:
+    return "portable" in _ledger and _ledger["portable"].state == "active"
+
+
+def why_not_portable() -> str | None:
+    """If the settings ask for the portable mode and it cannot start, a sentence that says so."""
+    settings, outcome = settings_in_force(), _ledger.get("portable")
+    if settings and settings.portable and outcome and outcome.state not in ("active", "pending"):
+        return f"the portable mode is OFF, so results depend on the device: {outcome.reason}"
+    return None
 
 
 def settings_in_force() -> Settings | None:
@@ -207,9 +221,9 @@ def _arm_active() -> None:
     if settings is None or "torch" not in _imported:
         return
     _determinism = _determinism or Determinism(before_it_is_on=arm)
-    if not _determinism.has_been_on:
-        return
     for patch in PATCHES:
+        if not (_determinism.has_been_on or patch.arms_at_once):
+            continue
         undo = _ledger[patch.name].undo if patch.name in _ledger else None
         try:
             if patch.arm and undo:
@@ -264,6 +278,8 @@ def _failures() -> dict[str, _Outcome]:
 def _warn_of_problems() -> None:
     for name, outcome in _failures().items():
         warn_once(f"the patch {name} failed and was rolled back: {outcome.reason}")
+    if problem := why_not_portable():
+        warn_once(problem)
     _warn_of_losses()
 
 
@@ -283,7 +299,8 @@ def _status_of(patch: Patch) -> Status:
     )
     remarks = [reason]
     displaced = undo.displaced() if undo else []
-    if undo and patch.arm and _determinism and not _determinism.has_been_on:
+    waits_to_arm = patch.arm and not patch.arms_at_once
+    if undo and waits_to_arm and _determinism and not _determinism.has_been_on:
         displaced += _determinism.undo.displaced()
     if displaced:
         state, remarks = "displaced", [f"someone replaced {', '.join(displaced)}"]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from types import ModuleType
 
-from .. import compiled
+from .. import compiled, portable
 from .._core import private_names
-from .._core.patch import NotNeeded, Patch
+from .._core.patch import Disabled, NotNeeded, Patch
 from .._core.settings import Settings
 from .._core.undo import Function, Undo
 from ..fixes import (
@@ -27,6 +27,8 @@ def _patch_of(family: Family) -> Patch:
     def probe(module: ModuleType, settings: Settings) -> None:
         from .._core.torch_private import require_operator
 
+        if settings.portable:
+            raise Disabled("the portable mode serves these operators")
         if not (rows := family.operators_on(settings.devices)):
             raise NotNeeded("upstream's kernels are deterministic on the selected devices")
         for row in rows:
@@ -86,4 +88,5 @@ PATCHES = (
     sparse_embedding.PATCH,
     outer_product.PATCH,
     event_storage.PATCH,
+    portable.PATCH,
 )

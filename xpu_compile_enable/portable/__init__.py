@@ -1,5 +1,59 @@
-"""Computations whose results depend neither on the device nor on the compiler.
+"""The portable mode: the same bits on any device, and in any batch.
 
-stream    random numbers from a key and an element's place
-draws     torch's random operators, served from that stream
+Only this file loads inside `import torch`, unless the mode is on.
+
+table           how each operator is served; `rows` has the kinds of row, and `lookup` reads it
+formulas/       the plain form of each operator, which defines its bits
+numerics/       sums and elementary functions
+stream, draws   random numbers from a key and an element's place; `compare` uses these too
+autocast        one set of lists for every device
+python_choices  Python code that would pick its operators by the device
+kernels         what stands on the dispatcher; `installing` puts it there
 """
+
+from __future__ import annotations
+
+from types import ModuleType
+
+from .._core.patch import Disabled, Patch, Unsupported
+from .._core.settings import Settings
+from .._core.undo import Undo
+from .._core.versions import dotted, torch_minor
+
+_OLDEST = (2, 9)
+
+
+def _probe(torch: ModuleType, settings: Settings) -> None:
+    if not settings.portable:
+        raise Disabled("the portable mode is off")
+    if torch_minor() < _OLDEST:
+        raise Unsupported(f"needs torch {dotted(_OLDEST)} or later, not {torch.__version__}")
+
+
+def _apply(torch: ModuleType, settings: Settings, undo: Undo) -> None:
+    from . import installing, python_choices
+    from .formulas import products
+
+    products.route = settings.route
+    installing.cover_operators(undo)
+    python_choices.settle(undo)
+
+
+def _arm(settings: Settings, undo: Undo) -> None:
+    from . import installing
+
+    installing.cover_composites(undo)
+
+
+PATCH = Patch(
+    "portable",
+    "every operator gives the same bits on any device and in any batch, or raises",
+    "torch",
+    _probe,
+    _apply,
+    upstream="https://pytorch.org/docs/stable/notes/numerical_accuracy.html",
+    remove_when="torch promises the same bits across devices",
+    arm=_arm,
+    arms_at_once=True,
+    serves=lambda selected: ["cpu"],
+)

@@ -6,6 +6,10 @@ overwritten.
 
 from __future__ import annotations
 
+import itertools
+import math
+import os
+import threading
 from typing import Any, Callable
 
 import torch
@@ -16,22 +20,26 @@ from . import stream
 Arguments = dict[str, Any]  # by name, with their defaults
 Formula = Callable[[Any, int, Arguments], Any]  # gets the results, the key and the arguments
 
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
 
 def can_serve(name: str) -> bool:
-    return name in _FORMULAS or name in _DRAWN_ON_THE_CPU
+    return name.removesuffix("_") in NAMES or name in _DRAWN_ON_THE_CPU
 
 
 def serve(name: str, function: Any, args: Any, kwargs: Any, given: Arguments) -> tuple[Any, int]:
     """Call the operator `function`, whose name is `name`. Gives its results, and the draw's key."""
     generator = given.get("generator") or torch.default_generator
-    state = generator.get_state()
-    results = function(*args, **kwargs)
-    if generator.device.type == "cpu":
+    with _lock:  # or another thread could take a key that the state's return then gives again
+        state = generator.get_state()
+        results = function(*args, **kwargs)
         key = stream.next_key(generator.set_state(state))
-    else:
-        key = stream.key_for_gpu(generator, state)
-    if name in _FORMULAS:
-        _FORMULAS[name](results, key, given)
+    if formula := _FORMULAS.get(name.removesuffix("_")):
+        formula(results, key, given)
     else:
         results.copy_(_on_the_cpu(function, key, given))
     return results, key
@@ -48,12 +56,11 @@ def _normal(result: Tensor, key: int, given: Arguments) -> None:
     mean, deviation = given.get("mean", 0.0), given.get("std", 1.0)
     if result.is_complex():
         result, deviation = torch.view_as_real(result), deviation * 0.5**0.5
-    standard = stream.fill(torch.empty_like(result, dtype=torch.float32), key, stream.normal)
-    result.copy_(standard.mul_(deviation).add_(mean))
+    result.copy_(_standard(result, key, stream.normal).mul_(deviation).add_(mean))
 
 
 def _is_below(chance: Any, like: Tensor, key: int) -> Tensor:
-    return stream.fill(torch.empty_like(like, dtype=torch.float32), key, stream.uniform) < chance
+    return _standard(like, key, stream.uniform) < chance
 
 
 def _bernoulli(result: Tensor, key: int, given: Arguments) -> None:
@@ -64,7 +71,7 @@ def _bernoulli(result: Tensor, key: int, given: Arguments) -> None:
 
 def _dropout(results: tuple[Tensor, Tensor], key: int, given: Arguments) -> None:
     """As the CPU's `dropout`, which draws its mask with `bernoulli_`."""
-    (output, mask), kept = results, 1 - given["p"]
+    (output, mask), kept = results, 1 if given["train"] is False else 1 - given["p"]
     mask.copy_(_is_below(kept, mask, key))
     output.copy_(given["input"] * mask * (1 / kept if kept else 0))
 
@@ -87,22 +94,83 @@ def _permutation(result: Tensor, key: int, given: Arguments) -> None:
     result.copy_(stream.words(key, 0, len(result), result.device).argsort(stable=True))
 
 
+def _standard(like: Tensor, key: int, from_words: Callable[[Tensor], Tensor]) -> Tensor:
+    return stream.fill(torch.empty_like(like, dtype=torch.float32), key, from_words)
+
+
+def _exponential(result: Tensor, key: int, given: Arguments) -> None:
+    result.copy_(_standard(result, key, stream.exponential) / given["lambd"])
+
+
+def _log_normal(result: Tensor, key: int, given: Arguments) -> None:
+    result.copy_((_standard(result, key, stream.normal) * given["std"] + given["mean"]).exp())
+
+
+def _cauchy(result: Tensor, key: int, given: Arguments) -> None:
+    angle = (_standard(result, key, stream.uniform) - 0.5) * math.pi
+    result.copy_(angle.tan() * given["sigma"] + given["median"])
+
+
+def _geometric(result: Tensor, key: int, given: Arguments) -> None:
+    rate = -result.new_full((), -given["p"], dtype=torch.float32).log1p()
+    result.copy_((_standard(result, key, stream.exponential) / rate).ceil())
+
+
+def _multinomial(result: Tensor, key: int, given: Arguments) -> None:
+    weights = given["self"].float()
+    if not given["replacement"]:  # the first to arrive, of waits with these rates
+        waits = _standard(weights, key, stream.exponential) / weights.abs()
+        result.copy_(waits.argsort(stable=True)[..., : result.shape[-1]])
+        return
+    # In integers, the running totals never fall, and a class of weight zero is never drawn.
+    totals = (weights / weights.amax(-1, keepdim=True) * 2.0**38).long().cumsum(-1).contiguous()
+    points = (_standard(result, key, stream.uniform) * totals[..., -1:]).long()
+    result.copy_(torch.searchsorted(totals, points.minimum(totals[..., -1:] - 1), right=True))
+
+
+def _log_of_gamma(shape: Tensor, key: int) -> Tensor:
+    """By the method of Marsaglia and Tsang, for the shape plus one, and then scaled down."""
+    size, keys = shape.float() + 2 / 3, itertools.count(key // 2)
+    found = torch.full_like(size, math.nan)
+    while (found.isnan() & (shape > 0) & shape.isfinite()).any():
+        normal = _standard(size, next(keys), stream.normal)
+        cube = (normal / (size * 9).sqrt() + 1) ** 3
+        bound = normal * normal / 2 + size * (1 - cube + cube.log())
+        is_taken = found.isnan() & (-_standard(size, next(keys), stream.exponential) < bound)
+        found = (size * cube).log().where(is_taken, found)
+    return found - _standard(size, key // 2 - 1, stream.exponential) / shape
+
+
+def _gamma(result: Tensor, key: int, given: Arguments) -> None:
+    result.copy_(_log_of_gamma(given["self"], key).exp()).clamp_(min=torch.finfo(result.dtype).tiny)
+
+
+def _dirichlet(result: Tensor, key: int, given: Arguments) -> None:
+    limits = torch.finfo(result.dtype)
+    shares = _log_of_gamma(given["self"], key).float().softmax(-1)
+    result.copy_(shares).clamp_(limits.tiny, 1 - limits.eps / 2)
+
+
 def _on_the_cpu(function: Any, key: int, given: Arguments) -> Tensor:
     moved = {name: x.cpu() if isinstance(x, Tensor) else x for name, x in given.items()}
     return function(**{**moved, "generator": torch.Generator("cpu").manual_seed(key)})
 
 
-_NAMES: dict[Formula, str] = {
-    _uniform: "rand rand_like uniform uniform_",
-    _normal: "randn randn_like normal normal_ normal_functional",
-    _bernoulli: "bernoulli bernoulli_",
+_BY_FORMULA: dict[Formula, str] = {
+    _uniform: "rand rand_like uniform",
+    _normal: "randn randn_like normal normal_functional",
+    _bernoulli: "bernoulli",
     _dropout: "native_dropout",
-    _integers: "randint randint_like random random_",
+    _integers: "randint randint_like random",
     _permutation: "randperm",
+    _exponential: "exponential",
+    _log_normal: "log_normal",
+    _cauchy: "cauchy",
+    _geometric: "geometric",
+    _multinomial: "multinomial",
+    _gamma: "_standard_gamma",
+    _dirichlet: "_sample_dirichlet",
 }
-_FORMULAS = {name: formula for formula, names in _NAMES.items() for name in names.split()}
-_DRAWN_ON_THE_CPU = {
-    *("multinomial", "poisson", "binomial", "_standard_gamma", "_sample_dirichlet"),
-    *("exponential_", "cauchy_", "geometric_", "log_normal_"),
-    *("exponential", "cauchy", "geometric", "log_normal"),
-}
+_FORMULAS = {name: formula for formula, names in _BY_FORMULA.items() for name in names.split()}
+NAMES = frozenset(_FORMULAS)  # with their in-place forms
+_DRAWN_ON_THE_CPU = ("poisson", "binomial")  # by the stock kernels, so not in the portable mode

@@ -7,30 +7,45 @@ restoring that generator work as usual.
 from __future__ import annotations
 
 import math
-import zlib
 from typing import Callable
 
 import torch
 from torch import Tensor
 
+from .suspension import suspended
+
 # SplitMix64's constants, as signed numbers.
 _STEP, _FIRST, _SECOND = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
 _PIECE_ON_CPU, _PIECE_ON_GPU = 2**16, 2**23  # one fits in a cache, and the other bounds the memory
+_MOST_TWINS = 256
+_OFFSET_PER_DRAW = 4  # a GPU generator's offset must be a multiple of this
 
-_draws_before: dict[int, int] = {}  # by a checksum of a GPU generator's state
+_twins: dict[tuple[int, int], torch.Generator] = {}  # by the seed, and the keys that each has given
 
 
 def next_key(generator: torch.Generator) -> int:
-    """Take a key from a generator of the CPU."""
-    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(generator=generator))
+    """Take a key from a generator. Those of all devices give the same keys from the same seed."""
+    if generator.device.type == "cpu":
+        return _last_of(1, generator)
+    try:
+        seed, place = generator.initial_seed(), generator.get_offset() // _OFFSET_PER_DRAW
+    except NotImplementedError:  # the simulated XPU has no offsets, but the CPU's kind of state
+        twin = torch.Generator("cpu").set_state(generator.get_state())
+        key = _last_of(1, twin)
+        generator.set_state(twin.get_state())
+        return key
+    known = _twins.pop((seed, place), None)
+    twin = _twins[seed, place + 1] = known or torch.Generator("cpu").manual_seed(seed)
+    if len(_twins) > _MOST_TWINS:
+        del _twins[next(iter(_twins))]
+    generator.set_offset((place + 1) * _OFFSET_PER_DRAW)
+    return _last_of(1 if known else place + 1, twin)
 
 
-def key_for_gpu(generator: torch.Generator, earlier_state: Tensor) -> int:
-    """The key that a CPU generator with the same seed would give. This one has just drawn."""
-    place = _draws_before.get(_checksum(earlier_state), 0)
-    _draws_before[_checksum(generator.get_state())] = place + 1
-    twin = torch.Generator("cpu").manual_seed(generator.initial_seed())
-    return int(torch.empty(place + 1, dtype=torch.int64, device="cpu").random_(generator=twin)[-1])
+def _last_of(count: int, generator: torch.Generator) -> int:
+    with suspended():
+        keys = torch.empty(count, dtype=torch.int64, device="cpu").random_(generator=generator)
+    return int(keys[-1])
 
 
 def fill(target: Tensor, key: int, from_words: Callable[[Tensor], Tensor]) -> Tensor:
@@ -44,7 +59,11 @@ def fill(target: Tensor, key: int, from_words: Callable[[Tensor], Tensor]) -> Te
 
 
 def words(key: int, start: int, count: int, device: torch.device) -> Tensor:
-    state = torch.arange(start + 1, start + count + 1, device=device).mul_(_STEP).add_(key)
+    return words_at(key, torch.arange(start, start + count, device=device))
+
+
+def words_at(key: int, places: Tensor) -> Tensor:
+    state = (places + 1).mul_(_STEP).add_(key)
     state = state.bitwise_xor_(bits(state, 30, 34)).mul_(_FIRST)
     state = state.bitwise_xor_(bits(state, 27, 37)).mul_(_SECOND)
     return state.bitwise_xor_(bits(state, 31, 33))
@@ -61,10 +80,11 @@ def uniform(words: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
 
 
 def normal(words: Tensor) -> Tensor:
-    """By the method of Box and Muller. Its last bits are those of the device's `log` and `cos`."""
+    """By the method of Box and Muller. Outside the portable mode, its last bits are the device's."""
     radius = (1 - uniform(words)).log_().mul_(-2).sqrt_()
     return radius.mul_(uniform(words << 24).mul_(2 * math.pi).cos_())
 
 
-def _checksum(state: Tensor) -> int:
-    return zlib.crc32(bytes(state.tolist()))
+def exponential(words: Tensor) -> Tensor:
+    """With the rate 1. It is never zero."""
+    return bits(words, 41, 23).float().add_(0.5).mul_(2.0**-23).log_().neg_()

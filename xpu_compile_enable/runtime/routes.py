@@ -1,6 +1,6 @@
 """Chooses between a primitive's two forms: Triton kernels, and plain tensor operations.
 
-The two forms differ in the last bits. So the choice is settled at a variant's first call, and a
+Most primitives' forms differ in the last bits. So the choice is settled at a variant's first call, and a
 later error is raised instead of switching forms. The exception is a first call inside a graph
 capture, where no self-check can run: that call takes Triton, and a later call settles the choice.
 """
@@ -42,9 +42,11 @@ class Primitive:
         variant: Callable[..., tuple[Hashable, ...]],  # the facts of a call that pick a kernel
         example: Callable[..., tuple[Any, ...]],  # builds small CPU arguments for a variant
         why_plain_is_faster: Callable[..., str | None] = lambda *_: None,  # None prefers Triton
+        same_bits: bool = False,  # the forms must agree in every bit, and that is checked on CUDA too
     ) -> None:
         self.name, self.plain, self.variant, self.example = name, plain, variant, example
         self._import_triton, self._why_plain_is_faster = triton, why_plain_is_faster
+        self._same_bits = same_bits
 
     @functools.cached_property
     def triton(self) -> Function:
@@ -126,10 +128,11 @@ class Primitive:
     def _try(self, device: torch.device, variant: tuple[Hashable, ...]) -> Choice:
         with torch.device("cpu"):
             example = self.example(*variant)
-        if device.type != "xpu":  # reading a result would make the caller wait for the device
+        # Reading a result makes the caller wait for the device.
+        if device.type != "xpu" and not self._same_bits:
             self._launch(*self_check.copied(example, device))
             return _BUILDS
-        if self_check.passes(self._launch, self.plain, example, device):
+        if self_check.passes(self._launch, self.plain, example, device, exactly=self._same_bits):
             return _CHECKED
         return Choice("torch", f"{self.name} disagrees with the plain route")
 

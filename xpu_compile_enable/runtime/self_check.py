@@ -17,12 +17,14 @@ def passes(
     plain: Callable[..., Any],
     example: tuple[Any, ...],
     device: torch.device,
+    *,
+    exactly: bool = False,
 ) -> bool:
     # Twice, since a kernel's later launches take a shorter way than its first.
     results = [triton(*copied(example, device)) for _ in range(2)]
     # The plain form runs on the CPU. On the device, a dozen stock kernels would have to load.
     expected = plain(*example)
-    return all(_agree(result, expected) for result in results)
+    return all((_are_identical if exactly else _agree)(result, expected) for result in results)
 
 
 def copied(example: tuple[Any, ...], device: torch.device) -> list[Any]:
@@ -34,6 +36,10 @@ def copied(example: tuple[Any, ...], device: torch.device) -> list[Any]:
         return memory.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
 
     return [copy(value) if isinstance(value, Tensor) else value for value in example]
+
+
+def _are_identical(actual: Tensor, expected: Tensor) -> bool:
+    return torch.allclose(actual.cpu(), expected, rtol=0, atol=0, equal_nan=True)
 
 
 def _agree(actual: Any, expected: Any) -> bool:

@@ -26,14 +26,14 @@ def install():
     os.environ.setdefault("TRITON_DISABLE_LINE_INFO", "1")  # Builds are faster without it.
     import triton
 
-    from xpu_compile_enable.primitives import attention
+    from xpu_compile_enable.runtime import matrix_units
 
     from .driver import GPU, Driver
 
     simulate_xpu()
-    # With matrix units, the route "auto" takes attention's kernels. They run as scalar code here.
+    # With matrix units, the route "auto" takes the kernels with products. They run as scalar code here.
     properties = types.SimpleNamespace(**vars(torch.xpu.get_device_properties(0)) | GPU)
-    attention._driver_finds_matrix_units = lambda device: True
+    matrix_units._driver_finds_them = lambda device: True
     torch.xpu._get_device_properties = lambda index: properties
     # The backend compiles a SYCL program just to name the GPU. Without a name it does not consult
     # ocloc either, so the SPIR-V is the same on every machine.

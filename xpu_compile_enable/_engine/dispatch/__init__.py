@@ -15,7 +15,7 @@ from ...ops.call import Call
 from ...ops.family import Composite, Family, Operator
 from ...runtime.plans import unplannable
 from . import composite, registration, second_derivative
-from .overloads import forms_of
+from ...runtime.overloads import forms_of
 from .serving import kernel_for, served
 
 __all__ = ["served", "take_over"]

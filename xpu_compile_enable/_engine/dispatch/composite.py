@@ -12,7 +12,7 @@ from ..._core.settings import Settings
 from ..._core.undo import Undo
 from ...ops.call import Call
 from ...ops.family import Composite, Family
-from .overloads import forms_of
+from ...runtime.overloads import forms_of
 from .serving import served
 
 

@@ -15,7 +15,7 @@ from ...ops.call import Call
 from ...ops.family import Family, Operator
 from ...runtime.plans import planned, step, unplannable
 from ...runtime.tensors import overlaps
-from .overloads import Form
+from ...runtime.overloads import Form
 
 _deterministic = torch.are_deterministic_algorithms_enabled
 

@@ -5,14 +5,13 @@
 
 from __future__ import annotations
 
-import functools
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...runtime.errors import CannotBuild, building
+from ...runtime import matrix_units
 from ...runtime.routes import Primitive
 from . import plain, variants
 from .plain import differentiable
@@ -117,30 +116,9 @@ def _why_plain_is_faster(first: Tensor, *others: Any) -> str | None:
         return "Intel's matrix units take no float32"
     if width > (_WIDEST_ON_XPU if first.is_xpu else _MAX_WIDTH if is_half else _WIDEST_FLOAT32):
         return "heads this wide do not fit in the kernels' registers"
-    if not _triton_uses_matrix_units(first.device):
+    if not matrix_units.used_by_triton(first.device):
         return "Triton does not use this GPU's matrix units"
     return None
-
-
-def _triton_uses_matrix_units(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
-    # Arc A-series has such units, but Intel's Triton uses them only with no sub-group below 16.
-    sub_groups = torch.xpu.get_device_properties(device).sub_group_sizes
-    return min(sub_groups) == 16 and _driver_finds_matrix_units(device)
-
-
-@functools.cache
-def _driver_finds_matrix_units(device: torch.device) -> bool:
-    """Ask Triton's driver. torch's own property is False wherever ocloc is not installed."""
-    try:
-        with building(), torch.xpu.device(device):
-            import triton
-
-            target = triton.runtime.driver.active.get_current_target()
-            return bool(target.arch["has_subgroup_matrix_multiply_accumulate"])
-    except CannotBuild:
-        return True  # no kernel will build either, and that brings the warning about Triton
 
 
 def _triton() -> ModuleType:

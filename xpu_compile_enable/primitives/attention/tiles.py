@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import torch
 import triton
 
-from ..._core.versions import minor_of
+from ...runtime.matrix_units import twice_the_registers
 from .variants import Variant
 
 _HOPPER = (9, 0)
@@ -122,13 +122,9 @@ def settings_for(kernel: str, variant: Variant, device: torch.device) -> dict[st
         if tile.registers and device.type == "cuda":
             settings["maxnreg"] = tile.registers
     if device.type == "xpu":
-        settings["grf_mode"] = _twice_the_registers()
+        settings["grf_mode"] = twice_the_registers()
     return settings
 
 
 def sums_apart(variant: Variant, device: torch.device) -> bool:
     return _tiles(variant, device).keys.apart
-
-
-def _twice_the_registers() -> str:
-    return "large" if minor_of(triton.__version__) < (3, 6) else "256"

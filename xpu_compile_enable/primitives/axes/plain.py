@@ -20,7 +20,7 @@ def transpose(stack: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor
     working = working_dtype(stack)
     for dim, axis in enumerate(axes, 1):
         output = torch.arange(axis.outputs, device=stack.device)[:, None]
-        pixel, weight = torch.broadcast_tensors(*_taps(axis, output, working))
+        pixel, weight = torch.broadcast_tensors(*taps(axis, output, working))
         # Taps of weight zero go to a spare last row, so that 0 * inf puts no NaN in the result.
         rows = pixel.where(weight != 0, axis.inputs).flatten()
         matrix = CsrMatrix.of(
@@ -32,7 +32,8 @@ def transpose(stack: Tensor, axes: Sequence[Axis], dtype: torch.dtype) -> Tensor
     return stack.to(dtype, memory_format=torch.contiguous_format, copy=True)
 
 
-def _taps(axis: Axis, output: Tensor, dtype: torch.dtype) -> Taps:
+def taps(axis: Axis, output: Tensor, dtype: torch.dtype) -> Taps:
+    """For a column of outputs. A pixel of weight zero may lie outside the input."""
     place, last = axis.origin + output * axis.step, axis.inputs - 1
     if axis.rule == Rule.REFLECT:
         return last - (last - place.abs()).abs(), torch.ones_like(place, dtype=dtype)

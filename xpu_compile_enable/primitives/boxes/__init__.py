@@ -20,7 +20,7 @@ from ...runtime.tuning import channel_class
 from . import plain
 from .rules import MAX_BINS, MAX_SIDE, Pooling, Rule, is_valid, names_an_image
 
-__all__ = ["Pooling", "Rule", "is_valid", "max_pool", "pool", "pool_backward"]
+__all__ = ["Pooling", "Rule", "check", "is_valid", "max_pool", "pool", "pool_backward"]
 
 
 def pool(input: Tensor, rois: Tensor, pooling: Pooling, route: str) -> Any:
@@ -28,7 +28,7 @@ def pool(input: Tensor, rois: Tensor, pooling: Pooling, route: str) -> Any:
 
     Position-sensitive pooling also returns each output's input channel, for a stock backward.
     """
-    _check(input, rois, input.shape, pooling)
+    check(input, rois, input.shape, pooling)
     if not (input.numel() and rois.numel()):
         output = _output_of_empty_input(input, rois, pooling)
         return (output, plain.channel_mapping(output)) if pooling.position_sensitive else output
@@ -37,7 +37,7 @@ def pool(input: Tensor, rois: Tensor, pooling: Pooling, route: str) -> Any:
 
 def max_pool(input: Tensor, rois: Tensor, pooling: Pooling, route: str) -> tuple[Tensor, Tensor]:
     """Each bin's first maximum and its pixel. An empty bin gives 0 and -1, and a bad box NaN."""
-    _check(input, rois, input.shape, pooling)
+    check(input, rois, input.shape, pooling)
     if not (input.numel() and rois.numel()):
         output = _output_of_empty_input(input, rois, pooling)
         return output, torch.full_like(output, -1, dtype=torch.int32)
@@ -58,7 +58,7 @@ def pool_backward(
     argmax: Tensor | None = None,
 ) -> Tensor:
     """The transpose of `pool`, or with `argmax`, of `max_pool`. A bad box adds nothing."""
-    _check(grad, rois, input_shape, pooling)
+    check(grad, rois, input_shape, pooling)
     expected = (rois.shape[0], input_shape[1] // pooling.planes, pooling.rows, pooling.columns)
     for tensor in (grad, argmax):
         if tensor is not None and tensor.shape != expected:
@@ -70,7 +70,7 @@ def pool_backward(
     return POOL_BACKWARD(route, grad, rois.contiguous(), pooling, input_shape, argmax)
 
 
-def _check(values: Tensor, rois: Tensor, input_shape: Sequence[int], pooling: Pooling) -> None:
+def check(values: Tensor, rois: Tensor, input_shape: Sequence[int], pooling: Pooling) -> None:
     """Refuse bad arguments. The stock kernels raise RuntimeError, so callers catch that type."""
     working_dtype(values)
     if len(input_shape) != 4:

@@ -20,7 +20,7 @@ Window = tuple[slice, slice]  # images, and rows of them
 
 
 def pool(input: Tensor, rois: Tensor, pooling: Pooling) -> Tensor | tuple[Tensor, Tensor]:
-    dtype, maps = working_dtype(input), _stack_planes(input, pooling)
+    dtype, maps = working_dtype(input), stack_planes(input, pooling)
     output = input.new_empty(len(rois), maps.shape[1], pooling.rows, pooling.columns)
     for group in _box_groups(rois, pooling):
         bins = Bins(rois[group].to(dtype), input.shape, pooling)
@@ -45,7 +45,7 @@ def pool_backward(
 ) -> Tensor:
     dtype, result = working_dtype(grad), grad.new_empty(input_shape)
     rois = rois.to(dtype)
-    for channels, total in _totals(_stack_planes(result, pooling), dtype):
+    for channels, total in _totals(stack_planes(result, pooling), dtype):
         if argmax is not None:
             _add_at_maxima(total, grad[:, channels], argmax[:, channels], rois, pooling)
             continue
@@ -87,7 +87,7 @@ def max_pool(input: Tensor, rois: Tensor, pooling: Pooling) -> tuple[Tensor, Ten
     return by_box(output).masked_fill_(bad, torch.nan), by_box(argmax.int()).masked_fill_(bad, -1)
 
 
-def _stack_planes(maps: Tensor, pooling: Pooling) -> Tensor:
+def stack_planes(maps: Tensor, pooling: Pooling) -> Tensor:
     """Stack the planes of a position-sensitive map, one for each bin, into an ordinary tall map."""
     return maps.reshape(len(maps), maps.shape[1] // pooling.planes, -1, maps.shape[3])
 

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..._core import torch_private
+from .._core import torch_private
 
 Arguments = dict[str, Any]
 
@@ -19,12 +19,13 @@ def forms_of(qualified_name: str) -> list[Form]:
     """The named overload, then its `out=` and in-place overloads that have their own kernels."""
     own = torch_private.schema_of(qualified_name)
     others = [*torch_private.schemas(own.name), *torch_private.schemas(f"{own.name}_")]
-    forms = [Form(schema) for schema in others if schema != own and _inputs(schema) == _inputs(own)]
+    forms = [Form(schema) for schema in others if schema != own and inputs_of(schema) == inputs_of(own)]
     return [Form(own), *(form for form in forms if torch_private.has_kernel(form.name, "CPU"))]
 
 
-def _inputs(schema: Any) -> list[tuple[str, str]]:
-    return [(a.name, str(a.type)) for a in schema.arguments if not _is_out(a)]
+def inputs_of(schema: Any) -> tuple[tuple[str, str], ...]:
+    """The names and types of the inputs, which an operator's forms share."""
+    return tuple((a.name, str(a.type)) for a in schema.arguments if not _is_out(a))
 
 
 def _is_out(argument: Any) -> bool:
@@ -41,14 +42,15 @@ class Form:
         self.tensors = [place for place, a in enumerate(inputs) if "Tensor" in str(a.type)]
         self._defaults = tuple(a.default_value for a in inputs if not a.kwarg_only)
         self._keywords = [(a.name, a.default_value) for a in inputs if a.kwarg_only]
-        self._outs = [argument.name for argument in schema.arguments if _is_out(argument)]
+        self.outs = [argument.name for argument in schema.arguments if _is_out(argument)]
+        self.results = len(schema.returns)
         self.in_place = schema.name.endswith("_")
-        self.writes = self.in_place or bool(self._outs)
+        self.writes = self.in_place or bool(self.outs)
 
     def inputs(self, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Any, ...]:
         """Every input in the schema's order, with the defaults that the dispatcher leaves out."""
-        if self._outs and "dtype" in self.names and kwargs.get("dtype") is None:
-            kwargs = {**kwargs, "dtype": kwargs[self._outs[0]].dtype}  # as the stock kernels do
+        if self.outs and "dtype" in self.names and kwargs.get("dtype") is None:
+            kwargs = {**kwargs, "dtype": kwargs[self.outs[0]].dtype}  # as the stock kernels do
         args += self._defaults[len(args) :]
         return (
             args + tuple([kwargs.get(*pair) for pair in self._keywords]) if self._keywords else args
@@ -56,7 +58,7 @@ class Form:
 
     def targets(self, args: tuple[Any, ...], kwargs: Arguments) -> list[Tensor]:
         """The tensors that this call writes."""
-        return [args[0]] if self.in_place else [kwargs[name] for name in self._outs]
+        return [args[0]] if self.in_place else [kwargs[name] for name in self.outs]
 
     def deliver(self, results: Any, args: tuple[Any, ...], kwargs: Arguments) -> Any:
         """Write the functional form's results where this call wants them."""

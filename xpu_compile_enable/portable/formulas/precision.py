@@ -1,0 +1,89 @@
+"""Formulas compute in float32, or in float64 if that is what they are given, and round once."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any, Callable
+
+import torch
+from torch import Tensor
+
+from ..._core.undo import Function
+from ...runtime.tensors import FLOATS
+from ..refusing import NoPortableForm
+
+Decorator = Callable[[Function], Function]
+
+
+def working(dtype: torch.dtype) -> torch.dtype:
+    if dtype not in FLOATS:
+        raise NoPortableForm(f"for {str(dtype).removeprefix('torch.')}")
+    return dtype if dtype == torch.float64 else torch.float32
+
+
+def wide(tensor: Tensor) -> Tensor:
+    return tensor.to(working(tensor.dtype))
+
+
+def widened(function: Function) -> Function:
+    """Widen the floating-point inputs, and round the result to the first input's dtype."""
+
+    @functools.wraps(function)
+    def rounding_once(first: Tensor, *rest: Any) -> Any:
+        if not (first.is_floating_point() or first.is_complex()):
+            return NotImplemented
+        result = function(wide(first), *[wide(x) if _is_inexact(x) else x for x in rest])
+        return result if result is NotImplemented else result.to(first.dtype)
+
+    return rounding_once
+
+
+def _is_inexact(value: Any) -> bool:
+    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+
+
+def pointwise(operands: int) -> Decorator:
+    """For an operator whose first inputs follow torch's rules of type promotion.
+
+    The function gets those as tensors of the working dtype on one device, even the numbers. If they
+    are all integers, the result has the default dtype.
+    """
+
+    def decorate(function: Function) -> Function:
+        @functools.wraps(function)
+        def rounding_once(*inputs: Any) -> Tensor:
+            dtype, device = _promoted(inputs[:operands])
+            inner = working(dtype)
+            placed = [_as_tensor(value, inner, device) for value in inputs[:operands]]
+            return function(*placed, *inputs[operands:]).to(dtype)
+
+        return rounding_once
+
+    return decorate
+
+
+def _promoted(operands: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
+    tensors = [value for value in operands if isinstance(value, Tensor)]
+    device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)
+    # Tensors with dimensions decide, unless a scalar is of a higher kind than all of them.
+    for group in ([tensor for tensor in tensors if tensor.dim()], tensors):
+        dtypes = [tensor.dtype for tensor in group if _is_inexact(tensor)]
+        if dtypes:
+            dtype = functools.reduce(torch.promote_types, dtypes)
+            break
+    else:
+        dtype = torch.get_default_dtype()
+    if any(isinstance(value, complex) for value in operands) or any(map(Tensor.is_complex, tensors)):
+        dtype = torch.promote_types(dtype, torch.complex64)
+    return dtype, device
+
+
+def _as_tensor(value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    if isinstance(value, Tensor):
+        if value.device == device or value.dim() or not value.is_cpu:
+            return value.to(dtype)
+        value = value.item()
+    if abs(value) > torch.finfo(dtype).max:  # torch would refuse to round it
+        value *= torch.inf
+    return torch.scalar_tensor(value, dtype=dtype, device=device)

@@ -1,0 +1,124 @@
+"""The Python kernels that stand on torch's dispatcher while the portable mode is on."""
+
+from __future__ import annotations
+
+import functools
+import threading
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core import torch_private
+from .._core.undo import Function
+from ..runtime.overloads import Form
+from . import private
+from .refusing import NoPortableForm, refuse
+from .rows import Call, Row
+from .suspension import here, suspended
+
+ALL_DEVICES = "BackendSelect"  # the dispatch key just above the keys of the devices
+AUTOCAST_KEYS = {device: f"Autocast{device.upper()}" for device in ("cpu", "cuda", "xpu")}
+_WIDEST: dict[type, torch.dtype] = {
+    bool: torch.bool,
+    int: torch.int64,
+    float: torch.float64,
+    complex: torch.complex128,
+}
+
+
+def for_row(form: Form, row: Row | None) -> Function:
+    """The kernel of an overload, above all devices. Without a row, it refuses."""
+    redispatch = _stock_kernel(form.name)
+    no_torch_function = torch_private.torch_function_guard()
+    no_autocast = _without_autocast()
+    facts_of = private.keyset_reader(ALL_DEVICES)
+
+    def stock(keys: Any, *args: Any, **kwargs: Any) -> Any:
+        here.suspensions += 1  # not `with`: this is the hottest path of the mode
+        try:
+            return redispatch(keys, *with_tensors_for_numbers(form, args), **kwargs)
+        finally:
+            here.suspensions -= 1
+
+    def serve(call: Call) -> Any:
+        assert row
+        try:
+            with no_autocast():
+                results = row.serve(call)
+        except NoPortableForm as error:
+            refuse(form.name, error.condition)
+            return call.stock(*call.args, **call.kwargs)
+        if results is NotImplemented:
+            results = call.stock(*call.args, **call.kwargs)  # it raises for bad arguments
+            refuse(form.name, "with these arguments")
+        return results
+
+    def kernel(keyset: Any, *args: Any, **kwargs: Any) -> Any:
+        keys, has_values, layout = facts_of(keyset)
+        with no_torch_function():
+            if has_values and not here.suspensions:
+                if row is None or layout:
+                    refuse(form.name, layout and f"for {layout} tensors")
+                elif not row.is_exact(*(inputs := form.inputs(args, kwargs))):
+                    return serve(Call(form, functools.partial(stock, keys), args, kwargs, inputs))
+            return stock(keys, *args, **kwargs)
+
+    return kernel
+
+
+def _stock_kernel(name: str) -> Function:
+    """A function of the keys below ours, and of the arguments."""
+    if not torch_private.has_kernel(name, ALL_DEVICES):
+        return private.redispatcher(name)
+    return torch.library.get_kernel(name, ALL_DEVICES).call_boxed  # it finds a factory's device
+
+
+@functools.cache
+def _without_autocast() -> Function:
+    return torch_private.excluding_dispatch_keys(*AUTOCAST_KEYS.values())
+
+
+def with_tensors_for_numbers(form: Form, args: tuple[Any, ...]) -> Any:
+    """torch hands Python a number where the schema has a tensor, but does not take one back."""
+    for place in form.tensors[:3]:
+        if place < len(args) and type(args[place]) in _WIDEST:
+            args = (*args[:place], _as_tensor(args[place], args), *args[place + 1 :])
+    return args
+
+
+def _as_tensor(number: Any, args: tuple[Any, ...]) -> Tensor:
+    """A tensor that promotes with the others as the number would."""
+    tensor = torch.scalar_tensor(number, dtype=_WIDEST[type(number)], device="cpu")
+    other = args[0] if isinstance(args[0], Tensor) else args[1]
+    if isinstance(other, Tensor) and other.dim() and other.dtype.is_floating_point:
+        if type(number) is not complex:
+            return tensor  # beside a tensor with dimensions, its width does not count
+    dtype = torch.result_type(other, number)
+    keeps_its_width = isinstance(other, Tensor) and other.dim() and dtype == other.dtype
+    return tensor if keeps_its_width else tensor.to(dtype)
+
+
+def for_composite(form: Form, function: Function, removed: threading.Event) -> Function:
+    """The kernel of an operator that stands above autograd.
+
+    Under a dispatch mode, torch calls the Python kernel that a key was given last, even if that has
+    been `removed` since.
+    """
+    stock = torch_private.composite_kernel(form.name)
+    no_torch_function = torch_private.torch_function_guard()
+
+    def kernel(*args: Any, **kwargs: Any) -> Any:
+        with no_torch_function():
+            if not (here.suspensions or removed.is_set()):
+                try:
+                    results = function(*form.inputs(args, kwargs))
+                except NoPortableForm as error:
+                    refuse(form.name, error.condition)
+                    with suspended():
+                        return stock(*args, **kwargs)
+                if results is not NotImplemented:
+                    return results
+            return stock(*args, **kwargs)
+
+    return kernel

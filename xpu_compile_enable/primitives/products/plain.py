@@ -1,0 +1,124 @@
+"""The exact product, from stock products of float32 that hold one byte each.
+
+Every partial sum is a whole number that float32 holds. So the order of the additions cannot matter,
+and neither can TF32.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from ...runtime.tensors import slices
+from .rules import LARGEST_PRODUCT, LEVELS, TERMS_IN_INT32, Arrangement, shifts
+
+_TERMS_IN_FLOAT32 = 2**24 // LARGEST_PRODUCT
+_TILE_ON_CPU, _TILE_ON_GPU = 2**18, 2**23  # elements: one fits a cache, the other bounds the memory
+_FEWEST_ROWS = 128  # of a tile, or its product would be slow
+
+Piece = tuple[slice, ...]
+
+
+def multiply(
+    left: Tensor, right: Tensor, of_left: Arrangement, of_right: Arrangement, digits: int
+) -> Tensor:
+    left_shift, right_shift = shifts(left, of_left, digits), shifts(right, of_right, digits)
+    a = [*map(of_left.view, _cut(left, left_shift, digits))]
+    b = [*map(of_right.view, _cut(right, right_shift, digits))]
+    row_shift = of_left.by_row(left_shift, left).reshape(len(a[0]), -1, 1)
+    column_shift = of_right.by_row(right_shift, right).reshape(len(a[0]), 1, -1)
+
+    result = a[0].new_empty(*row_shift.shape[:2], column_shift.shape[2])
+    for groups, rows, levels in _levels_by_tile(a, b, of_left.term_dims, LEVELS):
+        high, middle, low = levels.float().unbind(2)
+        result[groups, rows] = high * 65536 + (middle * 256 + low)
+    # In halves, so that nothing overflows or underflows unless the result does.
+    powers = 16 * (digits - 2) - row_shift, -column_shift
+    halves = [power >> 1 for power in powers]
+    for power in (*halves, *map(torch.sub, powers, halves)):
+        result *= _two_to(power)
+    if not (_is_finite(left) and _is_finite(right)):
+        signs = [of_left.view(_signs(left))], [of_right.view(_signs(right))]
+        for groups, rows, sums in _levels_by_tile(*signs, of_left.term_dims, 1):
+            sums = sums[:, :, 0]
+            result[groups, rows] = result[groups, rows].where(sums.isfinite(), sums)
+    return result
+
+
+def _two_to(power: Tensor) -> Tensor:
+    return ((power + 127) << 23).view(torch.float32)
+
+
+def _cut(factor: Tensor, shift: Tensor, digits: int) -> list[Tensor]:
+    """The digits, the highest first. Infinity and NaN count as zero."""
+    rest = (factor.float() * _two_to(shift)).round_().nan_to_num_(0, 0, 0)
+    lower = []
+    for _ in range(digits - 1):
+        higher = (rest + 128).mul_(1 / 256).floor_()
+        lower.append(rest.sub_(higher, alpha=256))
+        rest = higher
+    return [rest, *reversed(lower)]
+
+
+def _is_finite(factor: Tensor) -> bool:
+    return math.isfinite(factor.max()) and math.isfinite(factor.min())
+
+
+def _signs(factor: Tensor) -> Tensor:
+    """Where a sum has a term that is infinite or NaN, the size of finite factors cannot matter."""
+    return factor.sign().where(factor.isfinite(), factor).float()
+
+
+def _levels_by_tile(
+    a: list[Tensor], b: list[Tensor], term_dims: int, levels: int
+) -> Iterator[tuple[slice, slice, Tensor]]:
+    """Yield some groups and rows, and their exact sums as [groups, rows, levels, columns]."""
+    row_shape, term_shape = a[0].shape[1:-term_dims], a[0].shape[-term_dims:]
+    rows, terms, columns = row_shape.numel(), term_shape.numel(), b[0].shape[1:-term_dims].numel()
+    tile = _TILE_ON_CPU if a[0].is_cpu else _TILE_ON_GPU
+    parts = [part for part, _ in _pieces(term_shape, _TERMS_IN_FLOAT32)]
+    width = max(min(terms, _TERMS_IN_FLOAT32), columns)
+    fits_float32 = levels == 1 or terms * len(a) <= _TERMS_IN_FLOAT32
+    dtype = torch.float32 if fits_float32 else torch.int32
+    dtype = torch.int64 if terms > TERMS_IN_INT32 and levels > 1 else dtype
+
+    for groups in slices(len(a[0]), tile // (max(rows, columns) * width)):
+        of_b = [_side_by_side([digit[(groups, ..., *part)] for digit in b], part) for part in parts]
+        for some, flat in _pieces(row_shape, max(tile // width, _FEWEST_ROWS)):
+            shape = groups.stop - groups.start, flat.stop - flat.start, levels * columns
+            sums = a[0].new_zeros(shape, dtype=dtype)
+            for (part, others), (place, digit) in itertools.product(zip(parts, of_b), enumerate(a)):
+                kept = min(len(b), levels - place) * columns
+                matrix = _as_matrices(digit[(groups, *some, *part)], term_dims)
+                product = torch.bmm(matrix, others[:, :kept].mT)
+                sums[:, :, place * columns : place * columns + kept] += product.to(dtype)
+            yield groups, flat, sums.unflatten(2, (levels, columns))
+
+
+def _side_by_side(digits: list[Tensor], part: Piece) -> Tensor:
+    """[groups, digits * columns, terms], so that one product serves several levels."""
+    return torch.cat([_as_matrices(digit, len(part)) for digit in digits], 1)
+
+
+def _as_matrices(piece: Tensor, term_dims: int) -> Tensor:
+    """[groups, rows, terms]. If that takes a copy, it runs along whichever is nearer in memory."""
+    groups, terms = len(piece), piece.shape[-term_dims:].numel()
+    if piece.stride(-term_dims - 1) != 1 or piece.shape[-term_dims - 1] == 1:
+        return piece.reshape(groups, -1, terms)
+    last = range(-term_dims, 0)
+    return piece.movedim([*last], [*range(1, term_dims + 1)]).reshape(groups, terms, -1).mT
+
+
+def _pieces(shape: Sequence[int], most: int) -> Iterator[tuple[Piece, slice]]:
+    """Cut a shape into blocks of at most so many elements. Also gives each one's flat range."""
+    whole = next(dim for dim in range(1, len(shape) + 1) if math.prod(shape[dim:]) <= most)
+    inner, start = math.prod(shape[whole:]), 0
+    outer = [slices(length, 1) for length in shape[: whole - 1]]
+    for *before, some in itertools.product(*outer, slices(shape[whole - 1], most // inner)):
+        count = (some.stop - some.start) * inner
+        yield (*before, some, *[slice(None)] * len(shape[whole:])), slice(start, start + count)
+        start += count

@@ -1,0 +1,44 @@
+"""How a factor is cut into bytes, and how the sums of their products become a float32.
+
+A factor's values are scaled by a power of two and rounded to whole numbers, each of two or three
+signed bytes: its *digits*. A *level* is the sum of the digits' products that have one weight. The
+three highest levels are kept, which is all that two digits have.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Callable, NamedTuple
+
+import torch
+from torch import Tensor
+
+LEVELS = 3
+MOST_DIMS = 4  # of a factor's rows, and of its terms
+LARGEST_PRODUCT = 2**14  # of two digits
+TERMS_IN_INT32 = (2**31 - 1) // (LEVELS * LARGEST_PRODUCT)
+
+
+class Arrangement(NamedTuple):
+    """How a tensor becomes one side of a product. So a convolution's patches need no copy."""
+
+    # Gives a view, as [groups, *rows, *terms], of any tensor that has the factor's shape.
+    view: Callable[[Tensor], Tensor]
+    term_dims: int
+    # The tensor's dimensions along which one scale holds. A row must lie within one scale.
+    scaled_along: Sequence[int]
+
+    def by_row(self, shift: Tensor, factor: Tensor) -> Tensor:
+        """The factor's shifts as [groups, *rows]."""
+        return self.view(shift.expand_as(factor))[(..., *[0] * self.term_dims)]
+
+
+def shifts(factor: Tensor, arrangement: Arrangement, digits: int) -> Tensor:
+    """The power of two by which each value is multiplied, in a shape that broadcasts to them."""
+    largest = factor.nan_to_num(0, 0, 0).abs_().amax([*arrangement.scaled_along], keepdim=True)
+    # A value just below a power of two counts as that power, or its first digit could round to 128.
+    exponent = (largest.float().view(torch.int32) + 2**17) >> 23
+    return (8 * digits + 125) - exponent.clamp_(min=24)
+
+
+MATRICES = Arrangement(lambda factor: factor, 1, (2,))  # each row has a scale of its own
