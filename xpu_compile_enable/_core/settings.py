@@ -10,6 +10,8 @@ Names = Union[str, Iterable[str]]
 
 SWITCH = "XPU_COMPILE_ENABLE"
 PORTABLE = f"{SWITCH}_PORTABLE"
+# A process in the portable mode puts its id here, so that the workers it spawns are in it too.
+PORTABLE_PARENT = f"_{PORTABLE}_PARENT"
 DEVICES = ("xpu", "cuda", "cpu")
 ROUTES = ("auto", "triton", "torch", "torchvision")
 _ON = ("1", "true", "yes", "on")
@@ -24,11 +26,15 @@ class Settings(NamedTuple):
 
 
 def auto_activation_is_on() -> bool:
-    return _is_on(_variable(SWITCH) or "1", SWITCH)
+    return _is_on(_variable(SWITCH) or "1", SWITCH) or _has_a_portable_parent()
 
 
 def asks_for_portable() -> bool:
-    return _is_on(_variable(PORTABLE) or "0", PORTABLE)
+    return _is_on(_variable(PORTABLE) or str(_has_a_portable_parent()), PORTABLE)
+
+
+def _has_a_portable_parent() -> bool:
+    return os.environ.get(PORTABLE_PARENT, str(os.getpid())) != str(os.getpid())
 
 
 def _is_on(word: str, source: str) -> bool:

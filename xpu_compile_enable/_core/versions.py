@@ -8,6 +8,7 @@ import sys
 Minor = tuple[int, int]
 
 OLDEST_SUPPORTED: Minor = (2, 4)
+OLDEST_PORTABLE = (2, 9)  # the first that the portable mode supports
 NEWEST_TESTED: Minor = (2, 16)
 
 

@@ -13,6 +13,7 @@ from typing import Any, Callable
 
 import torch
 
+from ..portable.suspension import suspended
 from ..recording import dispatch, formulas, operators
 from ..recording._torch_private import no_torch_function, schema_of
 from ..recording.observer import Observer
@@ -142,9 +143,12 @@ class Auditor(Observer):
 
     @contextlib.contextmanager
     def _guarded(self, name: str) -> Iterator[None]:
-        """List the call as not judged if the audit fails, so that the program never fails."""
+        """List the call as not judged if the audit fails, so that the program never fails.
+
+        The references are stock's, also in the portable mode.
+        """
         try:
-            with _unseen() if name == COMPILED else contextlib.nullcontext():
+            with suspended(), _unseen() if name == COMPILED else contextlib.nullcontext():
                 yield
         except Exception as error:
             self._log.skip_once(name, reason_for(error))

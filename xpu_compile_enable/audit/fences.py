@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..portable.suspension import resumed
 from . import parts
 from .calls import BoundCall, Copy, restored, unexpanded
 
@@ -28,7 +29,9 @@ def elements_written_outside(call: BoundCall) -> int:
         fences.append(_Fence(leaf))
         return fences[-1].view
 
-    call.map(fenced).run()
+    fenced_call = call.map(fenced)
+    with resumed():
+        fenced_call.run()
     return sum(fence.damage() for fence in fences)
 
 

@@ -9,7 +9,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._engine import ledger
 from .._engine.dispatch.serving import served
+from ..portable.suspension import resumed
 from ..recording.fingerprint import is_dense
 from ..records.events import Site
 from . import effects, fences, parts, repeating, reproduce, rounding
@@ -45,7 +47,8 @@ class OperatorCase(Case):
         self._reduced, self._served_before = 0.0, sum(served.values())
         self.changes_inputs = bool(effects.written(call) or effects.used_up(call))
         self.kind = None
-        if self.device.type not in ("cpu", "meta"):
+        # The CPU's operators are the reference, unless the portable mode has replaced them.
+        if self.device.type != "meta" and (self.device.type != "cpu" or ledger.is_portable()):
             self._reduced = rounding.reduced_unit(call, self.device.type)
             options = tuple(call.arguments), self._reduced
             self.kind = Kind(call.function, list(call.arguments.values()), options)
@@ -77,6 +80,7 @@ class OperatorCase(Case):
         _wait_for_copy(self._call)
         is_our_operator = self._call.function.namespace in OUR_NAMESPACES
         self._is_ours = is_our_operator or sum(served.values()) > self._served_before
+        self._is_ours |= ledger.is_portable()
         self._results = effects.results(self._call, returned)
         self._returned = len(self._results) - len(effects.written_aside(self._call, returned))
         wanted = effects.only_wanted(self._call, self._results)
@@ -178,7 +182,8 @@ class OperatorCase(Case):
 
 def _again(call: BoundCall) -> list[Any]:
     fresh = call.map(lambda _, leaf: restored(leaf))
-    results = effects.results(fresh, fresh.run())
+    with resumed():
+        results = effects.results(fresh, fresh.run())
     _wait_for_copy(fresh)
     return results
 

@@ -14,6 +14,7 @@ _IN_EVERY_RECORD = (
     "selected devices",
     "route",
     "skipped patches",
+    "portable",
 )
 
 
@@ -45,6 +46,10 @@ def on_purpose(comparison: Comparison) -> str | None:
     if not comparison.difference:
         return None
     runs = comparison.first, comparison.second
+    if "portable" in between(*runs):
+        return "only one of them was in the portable mode"
+    if is_portable(comparison.second) and comparison.weights_only:
+        return None
     old, new = (", ".join(sorted(run.devices - {"cpu"})) or "cpu" for run in runs)
     if old != new:
         return f"one computed on {old}, and the other on {new}"
@@ -55,6 +60,10 @@ def on_purpose(comparison: Comparison) -> str | None:
     if "compiled" in changed:
         return "only one of them was compiled"
     return None
+
+
+def is_portable(run: Record) -> bool:
+    return any("portable" in summary.environment for summary in run.processes.values())
 
 
 def _circumstances(run: Record) -> dict[str, str]:

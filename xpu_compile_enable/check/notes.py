@@ -9,7 +9,7 @@ from ..records import events
 from ..records.events import Clue, Summary
 from ..records.record import Record
 from ..wording import place, short, some
-from . import suspects
+from . import changes, suspects
 from .findings import Comparison
 
 _GLOBAL_NAMES = {"random": "Python's global generator", "numpy": "NumPy's global generator"}
@@ -78,6 +78,8 @@ def _of_comparison(comparison: Comparison) -> list[str]:
 
 
 def _of_determinism(run: Record) -> list[str]:
+    if changes.is_portable(run):
+        return []
     if "xpu" not in run.devices or not any(
         event.determinism == "off" and event.operator in _MAY_VARY and "xpu" in event.output_shapes
         for track in run.processes

@@ -24,6 +24,7 @@ _MEANINGS = {
     "control-flow": "another operator ran, or the shapes differ",
 }
 _OBSTACLES = {
+    events.NOT_PORTABLE: "Operators that have no portable form. Here they ran as stock",
     "missing-operator": "Operators that XPU lacks in this torch",
     "float64": "float64 on the device, which Arc A-series GPUs refuse",
     "large-allocation": "Single allocations of 4 GiB or more, which Arc A-series GPUs refuse",

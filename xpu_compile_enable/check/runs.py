@@ -19,6 +19,7 @@ from ..records.record import Record, Run
 from . import report
 
 _CLOCK_LAG = 20_000_000  # nanoseconds by which a file's time may be behind the clock
+_NOT_PORTABLE = "the program is not portable, and `run --portable` would stop it."
 
 
 class RunFailed(LaunchError):
@@ -54,10 +55,13 @@ class Runner(NamedTuple):
         outcome = self.supervisor.run(
             self.program, "check", request, limit=self.limit, title=title, without=without
         )
-        if problem := self._problem_with(outcome, title):
+        refused = gathering.refusals_in(outcome.folder)
+        problem = self._problem_with(outcome, title)
+        if problem or refused:
             summaries = [*map(gathering.summary_of, outcome.tracks.values())]
-            output = outcome.output and f"The end of its output:\n{outcome.output}"
-            parts = filter(None, [problem, output, report.obstacles_text(summaries)])
+            summaries.append(Summary(0, 0, False, {}, refused, []))
+            output = problem and outcome.output and f"The end of its output:\n{outcome.output}"
+            parts = filter(None, [problem or _NOT_PORTABLE, output, report.obstacles_text(summaries)])
             raise RunFailed("\n\n".join(parts), summaries)
         run = Run(self.weights_only, fill, began, time.time_ns())
         record = gathering.gather(

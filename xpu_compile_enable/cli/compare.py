@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from .._core import masking
-from ..launch import command, environment
+from ..launch import command
 from ..launch.mailbox import Limit
 from ..launch.supervisor import Program, Supervisor
 from ..wording import count, filled
@@ -67,7 +67,7 @@ def _compare(
     if options.save:
         writing.require_writable(options.save, baseline.HEADER, "baseline")
     seed = _seed(options, saved)
-    commands = [_program(text, seed, options.simulate) for text in options.commands]
+    commands = [_program(text, seed, options) for text in options.commands]
     runner = programs.Runner(supervisor, _limit(options, saved))
     names = ["the first command", "the second command"] if len(commands) == 2 else ["the command"]
     subjects = [*map(runner.subject, commands, names)]
@@ -93,9 +93,9 @@ def _require_commands(options: argparse.Namespace) -> None:
         )
 
 
-def _program(text: str, seed: int, simulate: bool) -> Program:
+def _program(text: str, seed: int, options: argparse.Namespace) -> Program:
     settings, words = command.split(text)
-    return Program(command.resolve(words), environment.for_program(seed, simulate, settings))
+    return Program(command.resolve(words), run.variables(options, seed, settings))
 
 
 def _seed(options: argparse.Namespace, saved: Baseline | None) -> int:

@@ -7,7 +7,9 @@ import os
 import signal
 import subprocess
 import sys
+from collections.abc import Mapping
 
+from .._core import settings
 from ..hooks import seeding
 from ..launch import command, environment
 from ..launch.supervisor import Program
@@ -24,15 +26,18 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         help="seed Python, NumPy and torch, and turn determinism on; the script's own settings win",
     )
     parser.add_argument("--simulate", action="store_true", help="run it on the simulated XPU")
+    parser.add_argument(
+        "--portable", action="store_true", help="give the same bits on any device and in any batch"
+    )
 
 
 def main(options: argparse.Namespace, words: list[str]) -> int:
-    arguments, variables = program(options, words)
+    arguments, env = program(options, words)
     try:
         if sys.platform != "win32":  # there, exec does not wait
-            os.execvpe(arguments[0], arguments, variables)  # so signals reach the program itself
+            os.execvpe(arguments[0], arguments, env)  # so signals reach the program itself
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is for the program to handle
-        return subprocess.call(arguments, env=variables)
+        return subprocess.call(arguments, env=env)
     except OSError as error:
         raise command.LaunchError(f"cannot start {arguments[0]}: {error.strerror}") from None
 
@@ -42,7 +47,15 @@ def program(options: argparse.Namespace, words: list[str]) -> Program:
         raise command.LaunchError(
             f"name a script or a command. usage: {USAGE.format(options.command)}"
         )
-    return Program(command.resolve(words), environment.for_program(options.seed, options.simulate))
+    return Program(command.resolve(words), variables(options, options.seed))
+
+
+def variables(
+    options: argparse.Namespace, seed: int | None, given: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The program's environment. `given` are the variables that the user has set for it alone."""
+    asked = {settings.PORTABLE: "1"} if options.portable else {}
+    return environment.for_program(seed, options.simulate, {**asked, **(given or {})})
 
 
 def _seed(text: str) -> int:

@@ -12,6 +12,7 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 
 from ..hooks.wrapping import attach, attached
+from ..portable import draws
 from ..recording import dispatch, observer, saving
 from . import arithmetic, randomness
 from .observer import Measurer
@@ -26,6 +27,7 @@ def installed(folder: Path) -> Iterator[None]:
     attach("loader-fetch", _on_fetch)
     with (
         attached("attention", randomness.attend_unfused),
+        attached("truncated-normal", draws.truncated_normal),
         register_module_forward_pre_hook(_before),
         register_module_forward_hook(_after),
     ):

@@ -177,6 +177,10 @@ TRAINING = {
         "A fused kernel draws dropout masks that no other device would draw.",
         {"torch": "nn.functional.scaled_dot_product_attention"},
     ),
+    "truncated-normal": Hook(
+        "Its way of drawing depends on the version of torch, and on the portable mode.",
+        {"torch": "nn.init._no_grad_trunc_normal_"},
+    ),
     "scaled-step": Hook(
         "The loss scale is part of what a step starts from.", {"torch": "amp.GradScaler.step"}
     ),

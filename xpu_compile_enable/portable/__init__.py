@@ -18,16 +18,14 @@ from types import ModuleType
 from .._core.patch import Disabled, Patch, Unsupported
 from .._core.settings import Settings
 from .._core.undo import Undo
-from .._core.versions import dotted, torch_minor
-
-_OLDEST = (2, 9)
+from .._core.versions import OLDEST_PORTABLE, dotted, torch_minor
 
 
 def _probe(torch: ModuleType, settings: Settings) -> None:
     if not settings.portable:
         raise Disabled("the portable mode is off")
-    if torch_minor() < _OLDEST:
-        raise Unsupported(f"needs torch {dotted(_OLDEST)} or later, not {torch.__version__}")
+    if torch_minor() < OLDEST_PORTABLE:
+        raise Unsupported(f"needs torch {dotted(OLDEST_PORTABLE)} or later, not {torch.__version__}")
 
 
 def _apply(torch: ModuleType, settings: Settings, undo: Undo) -> None:
@@ -42,7 +40,7 @@ def _apply(torch: ModuleType, settings: Settings, undo: Undo) -> None:
 def _arm(settings: Settings, undo: Undo) -> None:
     from . import installing
 
-    installing.cover_composites(undo)
+    installing.cover_autograd(undo)
 
 
 PATCH = Patch(

@@ -20,6 +20,8 @@ from . import stream
 Arguments = dict[str, Any]  # by name, with their defaults
 Formula = Callable[[Any, int, Arguments], Any]  # gets the results, the key and the arguments
 
+_LARGEST_BELOW_ONE = 1 - 2.0**-24
+
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -43,6 +45,17 @@ def serve(name: str, function: Any, args: Any, kwargs: Any, given: Arguments) ->
     else:
         results.copy_(_on_the_cpu(function, key, given))
     return results, key
+
+
+def truncated_normal(
+    _: Any, tensor: Tensor, mean: float, std: float, a: float, b: float, generator: Any = None
+) -> Tensor:
+    """Stands for the initialiser, whose way of drawing has changed between versions of torch."""
+    low, high = (math.erf((end - mean) / (std * math.sqrt(2))) for end in (a, b))
+    with torch.no_grad():
+        drawn = torch.empty_like(tensor, dtype=torch.float32).uniform_(low, high, generator=generator)
+        standard = drawn.clamp_(-_LARGEST_BELOW_ONE, _LARGEST_BELOW_ONE).erfinv_()
+        return tensor.copy_(standard.mul_(std * math.sqrt(2)).add_(mean).clamp_(a, b))
 
 
 def _uniform(result: Tensor, key: int, given: Arguments) -> None:

@@ -58,8 +58,8 @@ def _kernels_of(name: str) -> dict[str, Function]:
     return found
 
 
-def cover_composites(undo: Undo) -> None:
-    """Do so for each device that is present and is not covered yet."""
+def cover_autograd(undo: Undo) -> None:
+    """Add the kernels that stand above autograd, for each device that is present and new."""
     present = [d for d in ("CPU", "CUDA", "XPU") if torch_private.has_kernel("aten::empty_strided", d)]
     # inference_mode skips autograd's keys.
     keys = {ALL_DEVICES, *(f"Autograd{device}" for device in present)} - undo.armed
@@ -68,10 +68,17 @@ def cover_composites(undo: Undo) -> None:
     undo.armed.update(keys)
     removed = threading.Event()
     undo.callback(removed.set)
-    forms = {name: Form(private.schema(f"aten::{name}")) for name in table.COMPOSITES}
-    by_name = {
-        form.name: kernels.for_composite(form, table.COMPOSITES[name], removed)
-        for name, form in forms.items()
+    composites = {
+        f"aten::{name}": kernels.for_composite(_form(name), function, removed)
+        for name, function in table.COMPOSITES.items()
+    }
+    derivatives = {
+        f"aten::{name}": kernels.for_derivative(_form(name), function)
+        for name, function in table.DERIVATIVES.items()
     }
     for key in keys:
-        private.register(undo, key, by_name)
+        private.register(undo, key, composites if key == ALL_DEVICES else composites | derivatives)
+
+
+def _form(name: str) -> Form:
+    return Form(private.schema(f"aten::{name}"))

@@ -122,3 +122,23 @@ def for_composite(form: Form, function: Function, removed: threading.Event) -> F
             return stock(*args, **kwargs)
 
     return kernel
+
+
+def for_derivative(form: Form, function: Function) -> Function:
+    """The kernel, on a key of autograd, of an operator that has a derivative of ours."""
+    own, functional = (
+        torch_private.shared_autograd_kernel(torch_private.find_operator(name))
+        for name in (form.name, form.name.replace("_.", ".").removesuffix("_"))
+    )
+    no_torch_function = torch_private.torch_function_guard()
+
+    def kernel(*args: Any) -> Any:
+        learns = any(isinstance(arg, Tensor) and arg.requires_grad for arg in args)
+        if here.suspensions or not (learns and torch.is_grad_enabled()):
+            return own(*with_tensors_for_numbers(form, args))
+        with no_torch_function():
+            first, *rest = form.inputs(args, {})
+            result = function(functional, first.clone() if form.in_place else first, *rest)
+            return first.copy_(result) if form.in_place else result
+
+    return kernel

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import inspect
-import math
 import os
 from types import ModuleType
 from typing import Any, Callable
@@ -12,18 +11,16 @@ from typing import Any, Callable
 import torch
 import torch.backends.opt_einsum
 import wrapt
-from torch import Tensor
 
 from .._core.patch import Unsupported
-from .._core.settings import DEVICES, PORTABLE, Settings
+from .._core.settings import DEVICES, PORTABLE_PARENT, Settings
 from .._core.undo import Function, Undo
 from ..fixes import decompositions, python_roi_align
-from . import private
+from . import draws, private
 from .refusing import refuse
 from .suspension import here
 
 _EVERYWHERE = Settings(frozenset(DEVICES), frozenset(), "torch")
-_LARGEST_BELOW_ONE = 1 - 2.0**-24
 
 
 def settle(undo: Undo) -> None:
@@ -35,7 +32,7 @@ def settle(undo: Undo) -> None:
     decompositions.skip_for_max_pool3d(torch, _EVERYWHERE, undo)
     # Some optimizers round otherwise in their foreach form, which is the default on a GPU only.
     undo.wrap(*private.foreach_devices(), lambda devices: [*devices(), "cpu"], copies=True)
-    undo.wrap(*private.truncated_normal(), _truncated_normal)
+    undo.wrap(*private.truncated_normal(), draws.truncated_normal)
     undo.wrap(torch.autocast, "__init__", _with_one_default_dtype)
     for name in ("backward", "grad"):
         undo.wrap(torch.autograd, name, _on_this_thread)
@@ -50,29 +47,15 @@ def settle(undo: Undo) -> None:
 
 def _pass_on_to_children(undo: Undo) -> None:
     """A forked worker inherits the mode. A spawned one has to learn of it."""
-    earlier = os.environ.get(PORTABLE)
-    os.environ[PORTABLE] = "1"
-    if earlier is None:
-        undo.callback(os.environ.pop, PORTABLE, None)
-    else:
-        undo.callback(os.environ.update, {PORTABLE: earlier})
+    if PORTABLE_PARENT not in os.environ:
+        os.environ[PORTABLE_PARENT] = str(os.getpid())
+        undo.callback(os.environ.pop, PORTABLE_PARENT, None)
 
 
 def _once_imported(name: str, change: Callable[[ModuleType, Undo], None], undo: Undo) -> None:
     pending = [change]
     undo.callback(pending.clear)
     wrapt.register_post_import_hook(lambda module: [each(module, undo) for each in pending], name)
-
-
-def _truncated_normal(
-    _: Function, tensor: Tensor, mean: float, std: float, a: float, b: float, generator: Any = None
-) -> Tensor:
-    """Draw by inverting the distribution. torch's own method changed in a later version."""
-    low, high = (math.erf((end - mean) / (std * math.sqrt(2))) for end in (a, b))
-    with torch.no_grad():
-        drawn = torch.empty_like(tensor, dtype=torch.float32).uniform_(low, high, generator=generator)
-        standard = drawn.clamp_(-_LARGEST_BELOW_ONE, _LARGEST_BELOW_ONE).erfinv_()
-        return tensor.copy_(standard.mul_(std * math.sqrt(2)).add_(mean).clamp_(a, b))
 
 
 def _with_one_default_dtype(initialise: Function, /, *args: Any, **kwargs: Any) -> None:

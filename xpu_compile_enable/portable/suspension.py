@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
+from collections.abc import Iterator
 
 
 class _Here(threading.local):
@@ -20,3 +22,13 @@ class suspended:
 
     def __exit__(self, *_: object) -> None:
         here.suspensions -= 1
+
+
+@contextlib.contextmanager
+def resumed() -> Iterator[None]:
+    """Within a suspension, run operators as the program does."""
+    earlier, here.suspensions = here.suspensions, 0
+    try:
+        yield
+    finally:
+        here.suspensions = earlier

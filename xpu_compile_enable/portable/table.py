@@ -22,6 +22,7 @@ from .formulas import (
     collectives,
     composites,
     convolution,
+    derivatives,
     factorising,
     losses,
     norms,
@@ -132,7 +133,6 @@ _BY_NAMES = {
     "hypot": formula(arithmetic.hypot),
     "pow.Tensor_Scalar": _unless_integers(arithmetic.power_by_number),
     "pow.Tensor_Tensor pow.Scalar": _unless_integers(arithmetic.power),
-    "ldexp.Tensor": formula(arithmetic.ldexp),
     "round.decimals": _unless_integers(arithmetic.round_to_decimals),
     "xlogy.Tensor xlogy.Scalar_Self xlogy.Scalar_Other": formula(arithmetic.xlogy),
     "special_xlog1py special_xlog1py.self_scalar special_xlog1py.other_scalar": formula(
@@ -358,4 +358,14 @@ COMPOSITES: dict[str, Function] = {
     **{f"{name}.input": partial(recurrent.of_padded, cell) for name, cell in _CELLS.items()},
     **{f"{name}.data": partial(recurrent.of_packed, cell) for name, cell in _CELLS.items()},
     **{f"{name}_cell": partial(recurrent.one_step, cell) for name, cell in _CELLS.items()},
+}
+
+# These stand above autograd too, but only while a gradient is recorded.
+DERIVATIVES: dict[str, Function] = {
+    name: getattr(derivatives, name.partition(".")[0].removesuffix("_"))
+    for name in """
+        atan2 atan2_ binary_cross_entropy_with_logits clamp clamp.Tensor clamp_ clamp_.Tensor
+        clamp_max clamp_max.Tensor clamp_max_ clamp_max_.Tensor clamp_min clamp_min.Tensor
+        clamp_min_ clamp_min_.Tensor fmax fmin
+    """.split()
 }

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .._engine import ledger
 from .fingerprint import fingerprint
 from .operators import Traits
 
@@ -91,7 +92,7 @@ def generator_of(values: Iterable[Any], tensors: list[Tensor]) -> torch.Generato
 
 
 def default_generator(device: torch.device) -> torch.Generator | None:
-    if device.type == "cpu":
+    if device.type == "cpu" or ledger.is_portable():
         return torch.default_generator
     gpu: Any = getattr(torch, device.type, None)  # "meta" has no generator
     if not hasattr(gpu, "default_generators"):

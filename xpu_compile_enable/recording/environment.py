@@ -48,6 +48,8 @@ def describe() -> dict[str, str]:
     if settings := ledger.settings_in_force():
         found["selected devices"] = ",".join(sorted(settings.devices))
         found["route"] = settings.route
+        if ledger.is_portable():
+            found["portable"] = "yes"
         if settings.skip:
             found["skipped patches"] = ",".join(sorted(settings.skip))
     for name, gpu in ("xpu", torch.xpu), ("cuda", torch.cuda):

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..portable.suspension import suspended
 from ..results.contents import as_text, leaves_of_attributes
 from . import _torch_private
 
@@ -255,4 +256,5 @@ def held_by(subclass: Tensor) -> list[Tensor]:
 def unobserved() -> Iterator[None]:
     """Hide an observer's own operators, where it is not inside the dispatch mode's call already."""
     with _torch_private.no_dispatch_modes(), _torch_private.no_torch_function(), torch.no_grad():
-        yield
+        with suspended():
+            yield

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ..launch.roster import Track
 from ..records import record, writing
-from ..records.events import Summary
+from ..records.events import NOT_PORTABLE, Obstacle, Summary
 from ..records.record import Record, Run
 from .clues import log
 
@@ -21,6 +21,12 @@ def summary_of(track: Track) -> Summary:
         summary = summary._replace(environment={}, packages={})
     is_stopped = status.state == "stopped"
     return summary._replace(stopped=is_stopped, cut=status.is_cut_short, crew=track.crew)
+
+
+def refusals_in(folder: Path) -> list[Obstacle]:
+    """The operators that the portable mode would have refused, in any process or thread."""
+    clues = (clue for clue in log.clues_in(folder) if clue.kind == NOT_PORTABLE)
+    return [Obstacle(clue.kind, clue.subject, *(clue.stack or [("", 0)])[0]) for clue in clues]
 
 
 def gather(

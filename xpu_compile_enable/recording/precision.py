@@ -9,9 +9,13 @@ from typing import Any
 
 import torch
 
+from .._engine import ledger
+
 
 def of_float32(device: str, operation: str) -> str:
     """Gives "tf32" or "bf16" if the device cuts the operands of a "conv" or a "matmul" short."""
+    if ledger.is_portable():
+        return ""
     backends: Any = torch.backends
     is_cuda, is_product = device == "cuda", operation == "matmul"
     if not is_cuda:  # oneDNN serves XPU and the CPU

@@ -8,6 +8,8 @@ from typing import Any
 
 from ..hooks.wrapping import after_import
 from ..launch.mailbox import Request
+from ..portable import refusing
+from ..records.events import NOT_PORTABLE
 from . import saves
 from .clues import draws, files, generators, log
 from .observer import Observer
@@ -20,9 +22,16 @@ def start_check(request: Request) -> ObserverFactory:
     generators.watch()
     draws.watch()
     saves.watch()
+    refusing.listeners.append(_note_refusal)
     files.watch(written_since=options["files_since"])
     after_import("torch", lambda torch: _on_torch(options))
     return functools.partial(_observer, options)
+
+
+def _note_refusal(operator: str) -> None:
+    where = log.place(in_imports=True) or log.Place()
+    if log.is_wanted(f"{NOT_PORTABLE} {operator}", where, most=1):
+        log.note(NOT_PORTABLE, where, operator)
 
 
 def _on_torch(options: dict[str, Any]) -> None:

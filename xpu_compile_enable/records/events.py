@@ -124,10 +124,13 @@ class Result(NamedTuple):
     fields: list[Field]
 
 
-class Obstacle(NamedTuple):
-    """Something that an Intel GPU would refuse."""
+NOT_PORTABLE = "not-portable"  # the kind of an obstacle, and of the clue that reports it
 
-    kind: str  # "missing-operator", "float64" or "large-allocation"
+
+class Obstacle(NamedTuple):
+    """Something that an Intel GPU or the portable mode would refuse."""
+
+    kind: str  # such as "missing-operator", "float64" or "large-allocation"
     operator: str
     file: str
     line: int

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def join() -> None:
     """Join the run, without importing torch. When the program does, the hooks run in this order."""
-    after_import("torch", lambda torch: _autoload())
+    after_import("torch", lambda torch: _activate())
     children.keep_in_the_run()
     if environment.SIMULATE in os.environ:
         after_import("torch", lambda torch: _simulate())
@@ -31,12 +31,25 @@ def join() -> None:
         watch_this_process(request, _start_tool(request))
 
 
+def _activate() -> None:
+    from .._engine import ledger
+
+    _autoload()
+    if problem := ledger.why_not_portable():
+        _stop(problem)
+
+
 def _simulate() -> None:
     try:
         simulate_xpu()
-    except RuntimeError as error:  # a traceback would only point at the program's `import torch`
-        print(f"xpu-compile-enable: error: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
+    except RuntimeError as error:
+        _stop(str(error))
+
+
+def _stop(problem: str) -> None:
+    """End the program. A traceback would only point at its `import torch`."""
+    print(f"xpu-compile-enable: error: {problem}", file=sys.stderr)
+    raise SystemExit(2) from None
 
 
 def _start_tool(request: mailbox.Request) -> ObserverFactory:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import os
 import warnings
+from functools import partial
 from typing import Any, Callable
 
 import torch
@@ -16,6 +17,7 @@ from ..._engine import ledger
 from .. import installation, status
 from . import checks, routes, summary, table, timings
 from .device import SIMULATED, open_device
+from .portable.trainings import TRAININGS
 from .summary import Row
 
 
@@ -72,19 +74,25 @@ def _run_checks(
         if verbose:
             show(text, end=end)
 
-    for group in summary.GROUPS:
-        members = [check for check in checks.CHECKS if summary.group_of(check) == group]
-        if members and not verbose:
+    by_group = collections.defaultdict(list)
+    for check in checks.CHECKS:
+        by_group[summary.group_of(check)].append(partial(table.row, check))
+    by_group[summary.PORTABLE] = [partial(table.portable_row, name) for name in TRAININGS]
+
+    for group in filter(by_group.get, summary.GROUPS):
+        if not verbose:
             show(f"  {group:<{summary.NAME_WIDTH}}", end="")
-        for check in members:
+        members = []
+        for make_row in by_group[group]:
             printed.clear()
-            row = rows[check.name] = table.row(check, device, show_row)
+            members.append(row := make_row(device, show_row))
+            rows[row["name"]] = row
             failures += ["".join(printed)] * (summary.verdict(row) == "failed")
             # After each row, since the next row's enable() forgets what a compilation found.
             lost.update(_lost_patches())
-        if members and not verbose:
-            show(summary.line([rows[check.name] for check in members]))
-    in_order = [rows[check.name] for check in checks.CHECKS]
+        if not verbose:
+            show(summary.line(members))
+    in_order = [rows[name] for name in (*(check.name for check in checks.CHECKS), *TRAININGS)]
     return in_order, lost, failures and [table.HEADER.rstrip(), *failures]
 
 

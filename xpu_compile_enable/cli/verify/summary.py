@@ -19,8 +19,8 @@ _OF_PATCHES = {
     "Scatters": "scatter scatter_reduce put embedding_bag",
     "Sums and order": "median topk histogram cumsum dot",
 }
-_OTHERS, _MODEL = "Autocast and the rest", "Mask R-CNN, twice"
-GROUPS = [*_OF_PATCHES, _OTHERS, _MODEL]
+_OTHERS, _MODEL, PORTABLE = "Autocast and the rest", "Mask R-CNN, twice", "Portable mode's digests"
+GROUPS = [*_OF_PATCHES, _OTHERS, _MODEL, PORTABLE]
 
 
 def group_of(check: Check) -> str:

@@ -12,7 +12,9 @@ import torch
 import xpu_compile_enable as xce
 
 from ..._core import private_names
-from . import routes
+from ..._core.versions import OLDEST_PORTABLE, torch_minor
+from ..errors import first_line
+from . import portable, routes
 from .checks import Check
 from .judging import Judgement, judge
 
@@ -70,9 +72,24 @@ def row(check: Check, device: torch.device, show: Callable[..., None]) -> dict[s
     }
 
 
+def portable_row(name: str, device: torch.device, show: Callable[..., None]) -> dict[str, Any]:
+    """Train in the portable mode. Stock torch has no digest to reach."""
+    show(f"{name:<{_NAME_WIDTH}}", end="")
+    try:
+        with xce.enabled(devices=device.type, portable=True):
+            plugin = portable.judge(name, device)
+    except (RuntimeError, ValueError) as error:
+        is_out_of_reach = isinstance(error, ValueError) or torch_minor() < OLDEST_PORTABLE
+        plugin = Judgement("skipped" if is_out_of_reach else "raises", first_line(error))
+    show(f"{'':<{_WIDTH}}{plugin.verdict:<{4 * _WIDTH}}{plugin.detail}")
+    served = dict.fromkeys(("route", "route_reason"))
+    judgements = {"stock": Judgement("skipped")._asdict(), "plugin": plugin._asdict()}
+    return {"name": name, "patch": "portable", **judgements, **served, "routes": {}}
+
+
 def enable(device: torch.device) -> None:
     with contextlib.suppress(RuntimeError):  # the report lists a failed patch, and counts it
-        xce.enable(devices=device.type)
+        xce.enable(devices=device.type, portable=False)
 
 
 def _stock_would_compile(device: torch.device) -> bool:

@@ -167,12 +167,6 @@ def power_by_number(base: Tensor, exponent: float) -> Tensor:
     return pointwise(1)(simple)(base) if simple else power(base, exponent)
 
 
-@pointwise(2)
-def ldexp(x: Tensor, exponent: Tensor) -> Tensor:
-    half = (exponent * 0.5).floor()
-    return x * half.exp2() * (exponent - half).exp2()
-
-
 @pointwise(1)
 def round_to_decimals(x: Tensor, decimals: int) -> Tensor:
     unit = float(10 ** abs(decimals))

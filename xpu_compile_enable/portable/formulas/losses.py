@@ -96,10 +96,8 @@ def binary_cross_entropy_backward(
 def binary_cross_entropy_with_logits(
     x: Tensor, target: Tensor, weight: Any, of_positives: Any, reduction: int
 ) -> Tensor:
-    surprise = -F.logsigmoid(x)
-    if of_positives is not None:
-        surprise = surprise * ((wide(of_positives) - 1) * target + 1)
-    return _reduced(_weighted((1 - target) * x + surprise, weight), reduction)
+    losses = _weighted(target * F.logsigmoid(x), of_positives) + (1 - target) * F.logsigmoid(-x)
+    return _reduced(_weighted(-losses, weight), reduction)
 
 
 def _classes(x: Tensor, target: Tensor, ignored: int) -> tuple[int, Tensor, Tensor]:
