@@ -73,3 +73,24 @@ def launched(request):
 
     intel_cpu.install().launched.clear()
     return intel_cpu.install().launched
+
+
+@pytest.fixture
+def forms_for_matrix_units(launched, monkeypatch):
+    """Kernels are compiled for a GPU with matrix units and listed here, in place of running."""
+    if launched is None:
+        pytest.skip("needs --intel")
+    from support.intel_cpu.driver import GPU
+
+    from xpu_compile_enable.runtime.launching import Kernel, intel_options
+
+    def compile_only(kernel, grid, *args, **options):
+        fresh = Kernel(kernel.jit.fn).jit  # a kernel remembers the first GPU that it saw
+        compiled.append(fresh.warmup(*args, grid=grid, **options, **intel_options()))
+
+    compiled = []
+    monkeypatch.setitem(GPU, "has_subgroup_matrix_multiply_accumulate", True)
+    monkeypatch.setitem(GPU, "has_subgroup_2d_block_io", True)
+    monkeypatch.setitem(GPU, "has_bfloat16_conversions", True)
+    monkeypatch.setattr(Kernel, "__call__", compile_only)
+    return compiled

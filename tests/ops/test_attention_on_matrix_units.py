@@ -27,29 +27,9 @@ CASES = {
 }
 
 
-@pytest.fixture
-def forms(launched, monkeypatch):
-    """Kernels are compiled for a GPU with matrix units and listed here, in place of running."""
-    if launched is None:
-        pytest.skip("needs --intel")
-    from support.intel_cpu.driver import GPU
-
-    from xpu_compile_enable.runtime.launching import Kernel, intel_options
-
-    def compile_only(kernel, grid, *args, **options):
-        fresh = Kernel(kernel.jit.fn).jit  # a kernel remembers the first GPU that it saw
-        compiled.append(fresh.warmup(*args, grid=grid, **options, **intel_options()))
-
-    compiled = []
-    monkeypatch.setitem(GPU, "has_subgroup_matrix_multiply_accumulate", True)
-    monkeypatch.setitem(GPU, "has_subgroup_2d_block_io", True)
-    monkeypatch.setitem(GPU, "has_bfloat16_conversions", True)
-    monkeypatch.setattr(Kernel, "__call__", compile_only)
-    return compiled
-
-
 @pytest.mark.parametrize(("arguments", "options"), CASES.values(), ids=CASES)
-def test_they_use_the_units_and_spill_no_registers(gpu, forms, arguments, options):
+def test_they_use_the_units_and_spill_no_registers(gpu, forms_for_matrix_units, arguments, options):
+    forms = forms_for_matrix_units
     gpu._replace(route="triton").both_passes(partial(attend, **options), *arguments)
     assert {"attend", "sum_for_queries", "sum_for_keys"} <= {form.name for form in forms}
     assert all("dpas" in form.asm["ttgir"] for form in forms)

@@ -15,6 +15,7 @@ from support.intel_cpu.ocloc import build
 
 import xpu_compile_enable as xce
 from xpu_compile_enable import primitives
+from xpu_compile_enable.cli.verify.portable.trainings import TRAININGS
 from xpu_compile_enable.runtime import choices
 
 pytestmark = pytest.mark.kernels
@@ -37,6 +38,9 @@ def kernels(device):
         for sample, dtype in cases:
             if sample.without != device:
                 sample.run(device, dtype)
+    with xce.enabled(portable=True):
+        for train in TRAININGS.values():
+            train(torch.device(device))
     return {k.jit.__name__: k for k in gc.get_objects() if type(k) is Kernel}
 
 
@@ -100,7 +104,8 @@ def intel(request):
 def test_no_kernel_spills_registers_on_intel_gpus(intel, kernels, family):
     """Each form that has run in this process, but those in float64, which Arc lacks.
 
-    A GPU gets other forms of the matrix products: test_attention_on_matrix_units.py builds those.
+    A GPU gets other forms of the matrix products: test_attention_on_matrix_units.py and
+    test_exact_products.py build those.
     """
     forms = {
         form.hash: form

@@ -15,6 +15,7 @@ from __future__ import annotations
 
 from types import ModuleType
 
+from .._core import private_names
 from .._core.patch import Disabled, Patch, Unsupported
 from .._core.settings import Settings
 from .._core.undo import Undo
@@ -26,6 +27,9 @@ def _probe(torch: ModuleType, settings: Settings) -> None:
         raise Disabled("the portable mode is off")
     if torch_minor() < OLDEST_PORTABLE:
         raise Unsupported(f"needs torch {dotted(OLDEST_PORTABLE)} or later, not {torch.__version__}")
+    for name in private_names.FOR_THE_PORTABLE_MODE:
+        if "distributed" not in name or torch.distributed.is_available():
+            private_names.find(name)
 
 
 def _apply(torch: ModuleType, settings: Settings, undo: Undo) -> None:

@@ -31,7 +31,7 @@ def for_row(form: Form, row: Row | None) -> Function:
     """The kernel of an overload, above all devices. Without a row, it refuses."""
     redispatch = _stock_kernel(form.name)
     no_torch_function = torch_private.torch_function_guard()
-    no_autocast = _without_autocast()
+    as_a_kernel = kernel_guard(writes=form.writes)
     facts_of = private.keyset_reader(ALL_DEVICES)
 
     def stock(keys: Any, *args: Any, **kwargs: Any) -> Any:
@@ -44,7 +44,7 @@ def for_row(form: Form, row: Row | None) -> Function:
     def serve(call: Call) -> Any:
         assert row
         try:
-            with no_autocast():
+            with as_a_kernel():
                 results = row.serve(call)
         except NoPortableForm as error:
             refuse(form.name, error.condition)
@@ -75,8 +75,13 @@ def _stock_kernel(name: str) -> Function:
 
 
 @functools.cache
-def _without_autocast() -> Function:
-    return torch_private.excluding_dispatch_keys(*AUTOCAST_KEYS.values())
+def kernel_guard(*, writes: bool) -> Function:
+    """Makes context managers, within which autocast is off and temporary views are not tracked.
+
+    Code that writes to its inputs is tracked, since it has to move their versions on.
+    """
+    keys = [*AUTOCAST_KEYS.values(), *([] if writes else ["ADInplaceOrView"])]
+    return torch_private.excluding_dispatch_keys(*keys)
 
 
 def with_tensors_for_numbers(form: Form, args: tuple[Any, ...]) -> Any:

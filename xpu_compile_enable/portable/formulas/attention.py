@@ -7,6 +7,7 @@ whole, and the size of a tile changes no bit.
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -16,6 +17,7 @@ from ..._core import torch_private
 from ...ops import attention_math
 from ...runtime.tensors import slices
 from .. import stream
+from ..kernels import kernel_guard
 from .precision import wide
 from .products import matrices
 
@@ -189,20 +191,13 @@ def _no_second_derivative(*_: Any) -> None:
     raise RuntimeError("for attention's second derivative, use sdpa_kernel(SDPBackend.MATH)")
 
 
-def _without_autocast(kernel: Any) -> Any:
-    guard = torch_private.excluding_dispatch_keys("AutocastCPU", "AutocastCUDA", "AutocastXPU")
-
-    def run(*args: Any) -> Any:
-        with guard(), torch_private.torch_function_guard()():
-            return kernel(*args)
-
-    return run
+def _as_a_kernel(function: Any, *args: Any) -> Any:
+    with kernel_guard(writes=False)(), torch_private.torch_function_guard()():
+        return function(*args)
 
 
-_library.impl("portable_attention", _without_autocast(_forward), "CompositeExplicitAutograd")
-_library.impl(
-    "portable_attention_backward", _without_autocast(_backward), "CompositeExplicitAutograd"
-)
+for _name, _function in {"attention": _forward, "attention_backward": _backward}.items():
+    _library.impl(f"portable_{_name}", partial(_as_a_kernel, _function), "CompositeExplicitAutograd")
 torch.library.register_fake(_FORWARD, _shapes, lib=_library)
 torch.library.register_autograd(_FORWARD, _derivative, setup_context=_remember, lib=_library)
 torch.library.register_autograd(_BACKWARD, _no_second_derivative, lib=_library)

@@ -37,10 +37,9 @@ def multiply(
         high, middle, low = levels.float().unbind(2)
         result[groups, rows] = high * 65536 + (middle * 256 + low)
     # In halves, so that nothing overflows or underflows unless the result does.
-    powers = 16 * (digits - 2) - row_shift, -column_shift
-    halves = [power >> 1 for power in powers]
-    for power in (*halves, *map(torch.sub, powers, halves)):
-        result *= _two_to(power)
+    of_row, of_column = 16 * (digits - 2) - row_shift, -column_shift
+    result *= _two_to(of_row >> 1) * _two_to(of_column >> 1)
+    result *= _two_to(of_row - (of_row >> 1)) * _two_to(of_column - (of_column >> 1))
     if not (_is_finite(left) and _is_finite(right)):
         signs = [of_left.view(_signs(left))], [of_right.view(_signs(right))]
         for groups, rows, sums in _levels_by_tile(*signs, of_left.term_dims, 1):

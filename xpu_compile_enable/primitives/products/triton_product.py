@@ -21,8 +21,8 @@ def _two_to(power: tl.tensor) -> tl.tensor:
 def _rounded(high: tl.tensor, middle: tl.tensor, low: tl.tensor, row_shift: tl.tensor, column_shift: tl.tensor, DIGITS: tl.constexpr) -> tl.tensor:
     total = high.to(tl.float32) * 65536 + (middle.to(tl.float32) * 256 + low.to(tl.float32))
     of_row, of_column = 16 * (DIGITS - 2) - row_shift, -column_shift
-    total = total * _two_to(of_row >> 1) * _two_to(of_column >> 1)
-    return total * _two_to(of_row - (of_row >> 1)) * _two_to(of_column - (of_column >> 1))
+    total = total * _two_to((of_row >> 1) + (of_column >> 1))
+    return total * _two_to(of_row - (of_row >> 1) + of_column - (of_column >> 1))
 
 
 @triton.jit

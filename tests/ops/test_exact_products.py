@@ -1,0 +1,107 @@
+"""The portable mode's int8 kernels have the plain form's bits."""
+
+import math
+from functools import partial
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.comparing import noise
+from support.intel_cpu.ocloc import build
+from support.portable import assert_same_bits, both_passes
+
+import xpu_compile_enable as xce
+from xpu_compile_enable.primitives import products
+from xpu_compile_enable.runtime import choices
+
+pytestmark = [
+    pytest.mark.kernels,
+    pytest.mark.skipif(torch.__version__ < "2.9", reason="the portable mode needs torch 2.9"),
+]
+
+
+def learned(*shape, dtype=torch.float32):
+    """Of many sizes, so that every byte of a digit is used, and some are not."""
+    values = noise(*shape).float()
+    return (values * (values * 1000).sin().mul(5).exp()).to(dtype).requires_grad_()
+
+
+def on_route(route, device, function, *inputs):
+    with xce.enabled(portable=True, route=route):
+        return both_passes(function, *inputs, place=lambda x: x.to(device, copy=True))
+
+
+def require_the_plain_bits(device, function, *inputs):
+    choices.taken.clear()
+    actual = on_route("triton", device, function, *inputs)
+    assert {choice.route for choice in choices.taken} == {"triton"}
+    assert_same_bits(actual, on_route("torch", "cpu", function, *inputs))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16], ids=str)
+def test_a_batch_of_matrices(device, dtype):
+    require_the_plain_bits(
+        device, torch.bmm, learned(2, 37, 70, dtype=dtype), learned(2, 70, 45, dtype=dtype)
+    )
+
+
+CONVOLUTIONS = {
+    "groups": (partial(F.conv2d, padding=1, groups=2), (2, 6, 5, 6), (8, 3, 3, 3)),
+    "strided": (partial(F.conv2d, stride=2, dilation=(1, 2)), (2, 3, 7, 9), (20, 3, 3, 2)),
+    "volumes": (partial(F.conv3d, padding=1), (2, 3, 2, 3, 4), (3, 3, 2, 2, 2)),
+    "transposed": (partial(F.conv_transpose1d, stride=2), (2, 18, 9), (18, 7, 3)),
+}
+
+
+@pytest.mark.parametrize("name", CONVOLUTIONS)
+def test_a_convolution(device, name):
+    convolve, maps, weight = CONVOLUTIONS[name]
+    maps = learned(maps[0], *maps[2:], maps[1]).movedim(-1, 1) if name == "groups" else learned(*maps)
+    require_the_plain_bits(device, convolve, maps, learned(*weight))
+
+
+def test_a_sum_too_long_for_int32(device):
+    """Each digit is the largest that it can be, so a level's sum is too."""
+    length, worst = 45_000, -(0x7D8080 / 2**22)
+    a, b = torch.full((2, length), worst), torch.full((length, 3), worst)
+    require_the_plain_bits(device, torch.mm, a, b)
+    (found,) = on_route("torch", "cpu", torch.mm, a, b)
+    assert found[0, 0].item() == pytest.approx(length * worst**2, rel=1e-6)
+
+
+def test_rows_that_are_cut_in_several_pieces(device, monkeypatch):
+    monkeypatch.setattr(products._triton(), "_BYTES_AT_ONCE", 1)
+    require_the_plain_bits(device, torch.bmm, learned(2, 140, 600).detach(), noise(2, 600, 3).float())
+
+
+def test_infinities_and_the_ends_of_the_range(device):
+    a, b = learned(40, 20).detach(), learned(20, 9).detach()
+    a[0, 0], a[1, 1], a[2, 2], b[1, 0], b[3, 3] = math.inf, -math.inf, math.nan, 0, math.inf
+    a[3], a[4], a[5], a[6, 0] = a[3] * 1e-40, a[4] * 1e30, 0, torch.finfo(torch.float32).max
+    b[:, 7], b[:, 8] = b[:, 7] * 1e-30, b[:, 8] * 1e30
+    require_the_plain_bits(device, torch.mm, a, b)
+
+
+def test_a_kernel_that_is_one_bit_off_gives_way_to_the_plain_form(device, monkeypatch):
+    if device == "cpu":
+        pytest.skip("needs --intel, or --device cuda or xpu")
+    right = products.MULTIPLY.triton
+    wrong = lambda *args: (right(*args).view(torch.int32) ^ 1).view(torch.float32)  # noqa: E731
+    monkeypatch.setattr(products.MULTIPLY, "triton", wrong)
+    monkeypatch.setattr(choices, "settled", {})
+    monkeypatch.setattr(choices, "fallbacks", {})
+    inputs = learned(9, 30), learned(30, 9)
+    actual = on_route("auto", device, torch.mm, *inputs)
+    assert "products disagrees" in choices.describe_fallbacks()
+    assert_same_bits(actual, on_route("torch", "cpu", torch.mm, *inputs))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_they_use_intels_matrix_units_and_spill_no_registers(forms_for_matrix_units, dtype):
+    a = torch.ones(40, 64, dtype=dtype)
+    on_route("triton", "xpu", torch.mm, a, a.T)
+    with_products = [form for form in forms_for_matrix_units if "tt.dot" in form.asm["ttir"]]
+    assert {form.name for form in with_products} == {"multiply_bytes", "put_infinities"}
+    assert all("dpas" in form.asm["ttgir"] for form in with_products)
+    logs = [build(form.asm["spv"], "pvc", form.metadata.build_flags) for form in with_products]
+    assert [(form.name, log) for form, log in zip(with_products, logs) if "spill" in log] == []
