@@ -25,6 +25,7 @@ from xpu_compile_enable.testing import simulate_xpu
 
 LONG = ("mask_rcnn", "vit", "crnn")  # these also train for --long-steps
 OF_MONAI = ("basic_unet", "voxelmorph")
+_WITH_WEIGHTS = (nn.Linear, nn.Conv2d, nn.Conv3d, nn.ConvTranspose2d)
 PRETRAINED = "facebook/dinov2-small"
 
 
@@ -33,7 +34,7 @@ def with_dropout(model: nn.Module) -> nn.Module:
     for module in model.modules():
         if isinstance(module, nn.Dropout):
             module.p = module.p or 0.1
-    *_, last = (each for each in model.modules() if getattr(each, "weight", torch.ones(1)).dim() > 1)
+    *_, last = (each for each in model.modules() if isinstance(each, _WITH_WEIGHTS))
     last.register_forward_pre_hook(
         lambda layer, inputs: nn.functional.dropout(inputs[0], 0.1, layer.training)
     )

@@ -28,3 +28,25 @@ def test_fine_tuning_dinov2_gives_no_finding(audit, monkeypatch, gpu, determinis
     summary = audit(train)
     assert (summary.findings, summary.unchecked) == ([], {})
     assert summary.judged > 80
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["facebook/dinov2-small", "microsoft/resnet-50"])
+def test_the_portable_mode_gives_no_finding(audit, monkeypatch, gpu, name):
+    monkeypatch.setenv("USE_HUB_KERNELS", "0")
+    transformers, samples = pytest.importorskip("transformers"), pytest.importorskip("skimage.data")
+    model = transformers.AutoModel.from_pretrained(name).to(gpu).train()
+    photo = torch.from_numpy(samples.astronaut()[::8, ::8]).permute(2, 0, 1) / 64 - 2
+    optimizer = torch.optim.AdamW([*model.parameters()][:9], lr=1e-5, fused=True)
+    xce.enable(portable=True)
+
+    def train():
+        for in_bfloat16 in (False, True):
+            with torch.autocast(gpu, torch.bfloat16, in_bfloat16):
+                features = model(torch.stack([photo, photo.mT]).to(gpu)).pooler_output
+            features.float().square().mean().backward()
+            optimizer.step()
+
+    summary = audit(train)
+    assert (summary.findings, summary.unchecked) == ([], {})
+    assert summary.judged > 80

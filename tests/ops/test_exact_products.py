@@ -60,9 +60,18 @@ def test_a_convolution(device, name):
     require_the_plain_bits(device, convolve, maps, learned(*weight))
 
 
-def test_a_sum_too_long_for_int32(device):
-    """Each digit is the largest that it can be, so a level's sum is too."""
-    length, worst = 45_000, -(0x7D8080 / 2**22)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_long_sum_with_its_further_digit(device, monkeypatch, dtype):
+    monkeypatch.setattr(products, "LONG", 64)
+    require_the_plain_bits(device, torch.mm, learned(9, 700, dtype=dtype), learned(700, 5, dtype=dtype))
+
+
+def test_a_sum_too_long_for_int32(device, monkeypatch):
+    """Each digit is large and of one sign, so that a level's sum is too."""
+    if device == "cpu":
+        pytest.skip("the interpreter would take a minute")
+    monkeypatch.setattr(products._triton(), "_PROGRAMS", 1)
+    length, worst = 90_000, -(0x7D808080 / 2**30)
     a, b = torch.full((2, length), worst), torch.full((length, 3), worst)
     require_the_plain_bits(device, torch.mm, a, b)
     (found,) = on_route("torch", "cpu", torch.mm, a, b)
@@ -96,9 +105,11 @@ def test_a_kernel_that_is_one_bit_off_gives_way_to_the_plain_form(device, monkey
     assert_same_bits(actual, on_route("torch", "cpu", torch.mm, *inputs))
 
 
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
-def test_they_use_intels_matrix_units_and_spill_no_registers(forms_for_matrix_units, dtype):
-    a = torch.ones(40, 64, dtype=dtype)
+@pytest.mark.parametrize(
+    ("dtype", "terms"), [(torch.bfloat16, 64), (torch.float32, 64), (torch.float32, 2**15)], ids=str
+)
+def test_they_use_intels_matrix_units_and_spill_no_registers(forms_for_matrix_units, dtype, terms):
+    a = torch.ones(40, terms, dtype=dtype)
     on_route("triton", "xpu", torch.mm, a, a.T)
     with_products = [form for form in forms_for_matrix_units if "tt.dot" in form.asm["ttir"]]
     assert {form.name for form in with_products} == {"multiply_bytes", "put_infinities"}

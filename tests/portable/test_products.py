@@ -65,8 +65,16 @@ def test_a_long_sum_keeps_to_its_bound_even_with_heavy_tails(terms, tail, dtype)
     a, b = ((x.sign() * (x.abs() * tail).exp()).to(dtype) for x in (a, b))
     (exact,) = exactly(F.linear, a, b)
     tops = a.abs().amax(1).double()[:, None] * b.abs().amax(1).double()
-    bound = terms * tops * (2**-19 if dtype == torch.float32 else 2**-13)
+    bound = terms * tops * (2**-21 if dtype == torch.float32 else 2**-13)
     assert ((F.linear(a, b) - exact).abs() <= bound + exact.abs() * torch.finfo(dtype).eps).all()
+
+
+@pytest.mark.parametrize(("dtype", "allowed"), [(torch.float32, 1e-5), (torch.bfloat16, 3e-3)])
+def test_the_many_small_terms_of_a_language_models_gradient_count(dtype, allowed):
+    grad = (learned(4, 50_000).detach() * 3).softmax(1) - F.one_hot(torch.arange(4), 50_000)
+    grad, embeddings = grad.to(dtype), (learned(50_000, 6).detach() / 9 + 1).to(dtype)
+    embeddings[:4] = 0
+    assert relative_error(grad @ embeddings, *exactly(torch.mm, grad, embeddings)) < allowed
 
 
 def test_whole_numbers_and_one_hot_rows_are_exact():

@@ -125,6 +125,7 @@ class _Doubt:
         if self._rounds:
             self._largest = max(map(_largest_finite, exact.split(_PIECE)))
             self._raise_floors(_typical(exact[sample].abs()) * rounding.unit)
+            self._raise_floors(rounding.least)
             # A GPU may flush subnormal numbers to zero.
             self._raise_floors(torch.finfo(result.dtype).tiny / ALLOWED)
         if self._whole is not None:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from .._engine import ledger
 from ..recording import precision
 from .calls import BoundCall, is_inexact, leaves
 
@@ -50,6 +51,7 @@ class Rounding(NamedTuple):
     of_largest: float = 0.0
     of_neighbours: float = 0.0
     neighbours: int = 0  # the elements in a row that share their rounding; 0 for all
+    least: float = 0.0  # an absolute error that any element may have
     may_overflow: bool = False  # any element may be NaN or infinite
     infinite_inputs: bool = False
     # Its operator's inputs were themselves computed, so a comparison may rightly go either way.
@@ -87,11 +89,15 @@ def input_unit(dtype: torch.dtype, reduced: float) -> float:
     return max(unit_of(dtype), reduced if dtype in (torch.float32, torch.complex64) else 0.0)
 
 
+def _matrices(call: BoundCall) -> list[Tensor]:
+    return call.tensors()[-2:] if "out" not in call.arguments else call.tensors()[-3:-1]
+
+
 def multiplications(call: BoundCall, results: list[Any]) -> int:
     """Those of one matrix product or convolution, or 0 for any other call."""
     arithmetic = arithmetic_of(call)
     if arithmetic is Arithmetic.MATRIX_PRODUCT:
-        left, right = call.tensors()[-2:] if "out" not in call.arguments else call.tensors()[-3:-1]
+        left, right = _matrices(call)
         return left.numel() * (right.shape[-1] if right.dim() > 1 else 1)
     if arithmetic is Arithmetic.CONVOLUTION and (weight := call.get("weight")) is not None:
         output = call.get("grad_output", "grad", default=results[0])
@@ -127,7 +133,25 @@ def of_result(
     shaken_by = max([unit, *map(unit_of, types)])
     growth = max(1.0, math.sqrt(terms / lanes) * accumulator / shaken_by)
     rounding = Rounding(max(unit, math.sqrt(terms) / lanes * accumulator), growth)
-    return rounding._replace(**_spreading(call, result, unit, accumulator))
+    least = _of_portable_product(call, result, terms) if ledger.is_portable() else 0.0
+    return rounding._replace(least=least, **_spreading(call, result, unit, accumulator))
+
+
+def _of_portable_product(call: BoundCall, result: Tensor, terms: float) -> float:
+    """Its factors are rounded in a unit that is set by their largest elements."""
+    if arithmetic_of(call) is Arithmetic.MATRIX_PRODUCT:
+        factors = _matrices(call)
+    elif arithmetic_of(call) is Arithmetic.CONVOLUTION and result.dim() > 1:
+        maps, weight, grad = (call.get(name) for name in ("input", "weight", "grad_output"))
+        other = maps if result.shape == weight.shape else weight
+        factors = [maps, weight] if grad is None else [grad, other]
+    else:
+        return 0.0
+    if not all(factor.numel() for factor in factors):
+        return 0.0
+    largest = (float(factor.nan_to_num(0, 0, 0).abs().max()) for factor in factors)
+    unit = 2.0**-16 if result.dtype == torch.bfloat16 else 2.0**-24
+    return math.prod(largest) * unit * math.sqrt(terms)
 
 
 def _spreading(call: BoundCall, result: Tensor, unit: float, accumulator: float) -> dict[str, Any]:

@@ -10,6 +10,7 @@ _OF_THE_CODE = ("command", "git commit", "git tree", "loader workers")
 _IN_EVERY_RECORD = (
     "--seed",
     "--simulate",
+    "--portable",
     "processes",
     "selected devices",
     "route",

@@ -36,7 +36,7 @@ class Recorded(NamedTuple):
 
 class Runner(NamedTuple):
     program: Program
-    options: dict[str, str]  # `--seed` and `--simulate`, as a record stores them
+    options: dict[str, str]  # `--seed`, `--simulate` and `--portable`, as a record stores them
     origin: dict[str, str]
     limit: Limit | None
     weights_only: bool

@@ -58,7 +58,8 @@ def _check(
             raise CannotStart(
                 f"--save would overwrite {options.save}, which --against reads: name another file"
             )
-    given = {"--seed": options.seed, "--simulate": "given" if options.simulate else None}
+    flags = {"--simulate": options.simulate, "--portable": options.portable}
+    given = {"--seed": options.seed, **{name: "given" for name in flags if flags[name]}}
     runner = runs.Runner(
         program=program,
         options={name: str(value) for name, value in given.items() if value is not None},

@@ -18,6 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._engine import ledger
 from ..portable.suspension import suspended
 from ..results.contents import as_text, leaves_of_attributes
 from . import _torch_private
@@ -52,7 +53,8 @@ def _of_values(tensor: Tensor) -> Fingerprint:
         return _of_parts(_pieces(tensor))
     if tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
         tensor = tensor.resolve_conj().resolve_neg().contiguous()
-    return _checksum(tensor) if tensor.is_cpu else _weighted_sum(tensor)
+    # The checksum is faster, but a portable run's record has to compare with a GPU's.
+    return _checksum(tensor) if tensor.is_cpu and not ledger.is_portable() else _weighted_sum(tensor)
 
 
 def fingerprint_on_any_device(tensor: Tensor) -> Tensor:

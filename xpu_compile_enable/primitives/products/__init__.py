@@ -16,7 +16,7 @@ from ...runtime import matrix_units
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
 from . import plain
-from .rules import MATRICES, Arrangement
+from .rules import LONG, MATRICES, Arrangement
 
 __all__ = ["MATRICES", "Arrangement", "multiply"]
 
@@ -28,7 +28,8 @@ def multiply(
 
     The result is a float32 [groups, left rows, right rows]. Neither factor may be empty.
     """
-    digits = 2 if left.dtype == right.dtype == torch.bfloat16 else 3
+    terms = of_left.view(left).shape[-of_left.term_dims :].numel()
+    digits = (2 if left.dtype == right.dtype == torch.bfloat16 else 3) + (terms > LONG)
     return MULTIPLY(route, left, right, of_left, of_right, digits)
 
 

@@ -34,10 +34,12 @@ def multiply(
 
     result = a[0].new_empty(*row_shift.shape[:2], column_shift.shape[2])
     for groups, rows, levels in _levels_by_tile(a, b, of_left.term_dims, LEVELS):
-        high, middle, low = levels.float().unbind(2)
-        result[groups, rows] = high * 65536 + (middle * 256 + low)
+        *higher, total = levels.float().unbind(2)
+        for place, level in enumerate(reversed(higher), 1):
+            total = total.add(level, alpha=256.0**place)  # the product is exact, fused or not
+        result[groups, rows] = total
     # In halves, so that nothing overflows or underflows unless the result does.
-    of_row, of_column = 16 * (digits - 2) - row_shift, -column_shift
+    of_row, of_column = 16 * digits - 40 - row_shift, -column_shift
     result *= _two_to(of_row >> 1) * _two_to(of_column >> 1)
     result *= _two_to(of_row - (of_row >> 1)) * _two_to(of_column - (of_column >> 1))
     if not (_is_finite(left) and _is_finite(right)):
@@ -54,13 +56,13 @@ def _two_to(power: Tensor) -> Tensor:
 
 def _cut(factor: Tensor, shift: Tensor, digits: int) -> list[Tensor]:
     """The digits, the highest first. Infinity and NaN count as zero."""
-    rest = (factor.float() * _two_to(shift)).round_().nan_to_num_(0, 0, 0)
+    rest = (factor.float() * _two_to(shift)).round_().nan_to_num_(0, 0, 0).int()
     lower = []
     for _ in range(digits - 1):
-        higher = (rest + 128).mul_(1 / 256).floor_()
-        lower.append(rest.sub_(higher, alpha=256))
+        higher = (rest + 128) >> 8
+        lower.append(rest.sub_(higher, alpha=256).float())
         rest = higher
-    return [rest, *reversed(lower)]
+    return [rest.float(), *reversed(lower)]
 
 
 def _is_finite(factor: Tensor) -> bool:

@@ -1,8 +1,8 @@
 """How a factor is cut into bytes, and how the sums of their products become a float32.
 
-A factor's values are scaled by a power of two and rounded to whole numbers, each of two or three
+A factor's values are scaled by a power of two and rounded to whole numbers, each of two to four
 signed bytes: its *digits*. A *level* is the sum of the digits' products that have one weight. The
-three highest levels are kept, which is all that two digits have.
+four highest levels are kept. With three, pretrained models' products were up to 3e-5 off.
 """
 
 from __future__ import annotations
@@ -13,9 +13,12 @@ from typing import Callable, NamedTuple
 import torch
 from torch import Tensor
 
-LEVELS = 3
+LEVELS = 4
 MOST_DIMS = 4  # of a factor's rows, and of its terms
 LARGEST_PRODUCT = 2**14  # of two digits
+# A longer row gets a further digit. Its small terms can add up to much, as those of a language
+# model's gradient do beside the one for the right token.
+LONG = 2**14
 TERMS_IN_INT32 = (2**31 - 1) // (LEVELS * LARGEST_PRODUCT)
 
 
@@ -38,7 +41,7 @@ def shifts(factor: Tensor, arrangement: Arrangement, digits: int) -> Tensor:
     largest = factor.nan_to_num(0, 0, 0).abs_().amax([*arrangement.scaled_along], keepdim=True)
     # A value just below a power of two counts as that power, or its first digit could round to 128.
     exponent = (largest.float().view(torch.int32) + 2**17) >> 23
-    return (8 * digits + 125) - exponent.clamp_(min=24)
+    return (8 * digits + 125) - exponent.clamp_(min=32)
 
 
 MATRICES = Arrangement(lambda factor: factor, 1, (2,))  # each row has a scale of its own

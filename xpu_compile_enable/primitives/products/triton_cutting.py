@@ -51,8 +51,10 @@ def cut_into_bytes(
     shift = tl.load(shifts + group * all_rows + first_row + row, row < rows, 0)
     scale = ((shift + 127) << 23).to(tl.float32, bitcast=True)
     scaled = tl.where(finite, value, 0) * scale[:, None]
-    # Adding 2**23 rounds to the nearest whole number, and leaves that in the lowest bits.
-    size = (tl.abs(scaled) + 8388608.0).to(tl.int32, bitcast=True) & 0x7FFFFF
+    # Adding 2**23 rounds a smaller number to a whole one. A larger one is whole already.
+    size = (tl.abs(scaled) + 8388608.0).to(tl.int32, bitcast=True) - 0x4B000000
+    if DIGITS > 3:
+        size = tl.where(size < 8388608, size, tl.abs(scaled).to(tl.int32))
     whole = tl.where(scaled < 0, -size, size)
     for step in tl.static_range(DIGITS):
         digit = ((whole + 128) & 255) - 128

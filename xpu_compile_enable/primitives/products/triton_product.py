@@ -18,9 +18,18 @@ def _two_to(power: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _rounded(high: tl.tensor, middle: tl.tensor, low: tl.tensor, row_shift: tl.tensor, column_shift: tl.tensor, DIGITS: tl.constexpr) -> tl.tensor:
-    total = high.to(tl.float32) * 65536 + (middle.to(tl.float32) * 256 + low.to(tl.float32))
-    of_row, of_column = 16 * (DIGITS - 2) - row_shift, -column_shift
+def _rounded(
+    first: tl.tensor,
+    second: tl.tensor,
+    third: tl.tensor,
+    fourth: tl.tensor,
+    row_shift: tl.tensor,
+    column_shift: tl.tensor,
+    DIGITS: tl.constexpr,
+) -> tl.tensor:
+    total = third.to(tl.float32) * 256 + fourth.to(tl.float32)
+    total = first.to(tl.float32) * 16777216 + (second.to(tl.float32) * 65536 + total)
+    of_row, of_column = 16 * DIGITS - 40 - row_shift, -column_shift
     total = total * _two_to((of_row >> 1) + (of_column >> 1))
     return total * _two_to(of_row - (of_row >> 1) + of_column - (of_column >> 1))
 
@@ -52,15 +61,20 @@ def multiply_bytes(
     a += ((group * rows + row % rows) * length)[:, None] + term[None, :]
     b += ((group * columns + column % columns) * length)[None, :] + term[:, None]
 
-    high = tl.zeros((ROWS, COLUMNS), tl.int32)
-    middle, low = tl.zeros_like(high), tl.zeros_like(high)
+    first = tl.zeros((ROWS, COLUMNS), tl.int32)
+    second, third, fourth = tl.zeros_like(first), tl.zeros_like(first), tl.zeros_like(first)
     for _ in range(tl.minimum(runs_per_split, runs - split * runs_per_split) * (TERMS // STEP)):
         a0, a1, b0, b1 = tl.load(a), tl.load(a + a_plane), tl.load(b), tl.load(b + b_plane)
-        high = _plus(high, a0, b0)
-        middle = _plus(_plus(middle, a0, b1), a1, b0)
-        low = _plus(low, a1, b1)
-        if DIGITS == 3:
-            low = _plus(_plus(low, a0, tl.load(b + 2 * b_plane)), tl.load(a + 2 * a_plane), b0)
+        first = _plus(first, a0, b0)
+        second = _plus(_plus(second, a0, b1), a1, b0)
+        third = _plus(third, a1, b1)
+        if DIGITS > 2:
+            a2, b2 = tl.load(a + 2 * a_plane), tl.load(b + 2 * b_plane)
+            third = _plus(_plus(third, a0, b2), a2, b0)
+            fourth = _plus(_plus(fourth, a1, b2), a2, b1)
+        if DIGITS > 3:
+            fourth = _plus(fourth, a0, tl.load(b + 3 * b_plane))
+            fourth = _plus(fourth, tl.load(a + 3 * a_plane), b0)
         a += STEP
         b += STEP
 
@@ -68,15 +82,16 @@ def multiply_bytes(
     if splits > 1:
         level = groups.to(tl.int64) * rows * columns
         place = (group * rows + row).to(tl.int64)[:, None] * columns + column[None, :]
-        target = partial + 3 * split * level + place
-        tl.store(target, high, inside)
-        tl.store(target + level, middle, inside)
-        tl.store(target + 2 * level, low, inside)
+        target = partial + 4 * split * level + place
+        tl.store(target, first, inside)
+        tl.store(target + level, second, inside)
+        tl.store(target + 2 * level, third, inside)
+        tl.store(target + 3 * level, fourth, inside)
     else:
         line = group * all_rows + first_row + row
         row_shift = tl.load(row_shifts + line, row < rows, 0)[:, None]
         column_shift = tl.load(column_shifts + group * columns + column, column < columns, 0)
-        total = _rounded(high, middle, low, row_shift, column_shift[None, :], DIGITS)
+        total = _rounded(first, second, third, fourth, row_shift, column_shift[None, :], DIGITS)
         tl.store(result + line.to(tl.int64)[:, None] * columns + column[None, :], total, inside)
 
 
@@ -89,17 +104,18 @@ def join_splits(
     level = groups.to(tl.int64) * rows * columns
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = place < level
-    high = tl.zeros((BLOCK,), tl.int64)
-    middle, low = tl.zeros_like(high), tl.zeros_like(high)
+    first = tl.zeros((BLOCK,), tl.int64)
+    second, third, fourth = tl.zeros_like(first), tl.zeros_like(first), tl.zeros_like(first)
     for split in range(splits):
-        source = partial + 3 * split * level + place
-        high += tl.load(source, inside, 0)
-        middle += tl.load(source + level, inside, 0)
-        low += tl.load(source + 2 * level, inside, 0)
+        source = partial + 4 * split * level + place
+        first += tl.load(source, inside, 0)
+        second += tl.load(source + level, inside, 0)
+        third += tl.load(source + 2 * level, inside, 0)
+        fourth += tl.load(source + 3 * level, inside, 0)
     group, column = place // columns // rows, place % columns
     line = group * all_rows + first_row + place // columns % rows
     row_shift = tl.load(row_shifts + line, inside, 0)
     column_shift = tl.load(column_shifts + group * columns + column, inside, 0)
-    total = _rounded(high, middle, low, row_shift, column_shift, DIGITS)
+    total = _rounded(first, second, third, fourth, row_shift, column_shift, DIGITS)
     tl.store(result + line * columns + column, total, inside)
 # fmt: on
