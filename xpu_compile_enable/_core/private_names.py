@@ -135,6 +135,9 @@ OPTIONAL = (
     "torch._C:_nn.upsample_bicubic2d",
     "torch._C:_nn.pad",
     "torch._C:_nn.max_pool3d_with_indices",
+    # For the portable mode's products on the CPU.
+    "torch:_int_mm",
+    "torch.cpu:_is_vnni_supported",
     # For better compiled graphs.
     "torch._decomp:decomposition_table",
     "torch._decomp.decompositions:_max_unpoolnd",

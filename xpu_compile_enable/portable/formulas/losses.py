@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ...primitives.ctc import Options
-from .precision import pointwise, wide, widened
+from .precision import promoted, wide, widened
 
 _NONE, _MEAN = 0, 1  # torch's codes for a reduction
 
@@ -28,7 +28,7 @@ def _weighted(values: Tensor, weight: Tensor | None) -> Tensor:
     return values if weight is None else values * wide(weight)
 
 
-@pointwise(2)
+@promoted(2)
 def mse(x: Tensor, target: Tensor, reduction: int) -> Tensor:
     return _reduced((x - target).square(), reduction)
 
@@ -38,7 +38,7 @@ def mse_backward(grad: Tensor, x: Tensor, target: Tensor, reduction: int) -> Ten
     return _spread(grad, (x - target) * 2, reduction)
 
 
-@pointwise(2)
+@promoted(2)
 def smooth_l1(x: Tensor, target: Tensor, reduction: int, beta: float) -> Tensor:
     if beta < 0:
         raise RuntimeError("smooth_l1_loss does not support negative values for beta")
@@ -54,7 +54,7 @@ def smooth_l1_backward(
     return _spread(grad, (error / beta).clamp(-1, 1) if beta else error.sign(), reduction)
 
 
-@pointwise(2)
+@promoted(2)
 def huber(x: Tensor, target: Tensor, reduction: int, delta: float) -> Tensor:
     if delta <= 0:
         raise RuntimeError("huber_loss does not support non-positive values for delta")
@@ -92,7 +92,7 @@ def binary_cross_entropy_backward(
     return _spread(grad, _weighted((x - target) / ((1 - x) * x).clamp(min=1e-12), weight), reduction)
 
 
-@pointwise(2)
+@promoted(2)
 def binary_cross_entropy_with_logits(
     x: Tensor, target: Tensor, weight: Any, of_positives: Any, reduction: int
 ) -> Tensor:

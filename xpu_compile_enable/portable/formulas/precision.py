@@ -11,6 +11,7 @@ from torch import Tensor
 
 from ..._core.undo import Function
 from ...runtime.tensors import FLOATS
+from .. import elementwise
 from ..refusing import NoPortableForm
 
 Decorator = Callable[[Function], Function]
@@ -43,24 +44,28 @@ def _is_inexact(value: Any) -> bool:
     return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
 
 
-def pointwise(operands: int) -> Decorator:
+def promoted(operands: int) -> Decorator:
     """For an operator whose first inputs follow torch's rules of type promotion.
 
     The function gets those as tensors of the working dtype on one device, even the numbers. If they
     are all integers, the result has the default dtype.
     """
+    return functools.partial(_with_promotion, operands, elementwise.whole)
 
-    def decorate(function: Function) -> Function:
-        @functools.wraps(function)
-        def rounding_once(*inputs: Any) -> Tensor:
-            dtype, device = _promoted(inputs[:operands])
-            inner = working(dtype)
-            placed = [_as_tensor(value, inner, device) for value in inputs[:operands]]
-            return function(*placed, *inputs[operands:]).to(dtype)
 
-        return rounding_once
+def pointwise(operands: int) -> Decorator:
+    """As `promoted`, for a function that computes each element from those in the same place."""
+    return functools.partial(_with_promotion, operands, elementwise.fastest)
 
-    return decorate
+
+def _with_promotion(operands: int, run: Function, function: Function) -> Function:
+    @functools.wraps(function)
+    def rounding_once(*inputs: Any) -> Tensor:
+        dtype, device = _promoted(inputs[:operands])
+        step = elementwise.Step(function, inputs[operands:], working(dtype), dtype)
+        return run(step, [_on(device, value) for value in inputs[:operands]], device)
+
+    return rounding_once
 
 
 def _promoted(operands: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
@@ -79,11 +84,7 @@ def _promoted(operands: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
     return dtype, device
 
 
-def _as_tensor(value: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
-    if isinstance(value, Tensor):
-        if value.device == device or value.dim() or not value.is_cpu:
-            return value.to(dtype)
-        value = value.item()
-    if abs(value) > torch.finfo(dtype).max:  # torch would refuse to round it
-        value *= torch.inf
-    return torch.scalar_tensor(value, dtype=dtype, device=device)
+def _on(device: torch.device, value: Any) -> Any:
+    """A scalar on the CPU may join tensors of any device. There it is only a number."""
+    is_a_guest = isinstance(value, Tensor) and value.device != device and not value.dim()
+    return value.item() if is_a_guest and value.is_cpu else value

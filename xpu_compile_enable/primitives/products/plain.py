@@ -1,7 +1,7 @@
 """The exact product, from stock products of float32 that hold one byte each.
 
 Every partial sum is a whole number that float32 holds. So the order of the additions cannot matter,
-and neither can TF32.
+and neither can TF32. A CPU that can multiply the bytes themselves does so.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from ...runtime.tensors import slices
+from . import cpu_bytes
 from .rules import LARGEST_PRODUCT, LEVELS, TERMS_IN_INT32, Arrangement, shifts
 
 _TERMS_IN_FLOAT32 = 2**24 // LARGEST_PRODUCT
@@ -27,42 +28,50 @@ def multiply(
     left: Tensor, right: Tensor, of_left: Arrangement, of_right: Arrangement, digits: int
 ) -> Tensor:
     left_shift, right_shift = shifts(left, of_left, digits), shifts(right, of_right, digits)
-    a = [*map(of_left.view, _cut(left, left_shift, digits))]
-    b = [*map(of_right.view, _cut(right, right_shift, digits))]
-    row_shift = of_left.by_row(left_shift, left).reshape(len(a[0]), -1, 1)
-    column_shift = of_right.by_row(right_shift, right).reshape(len(a[0]), 1, -1)
+    row_shift = of_left.by_row(left_shift, left).flatten(1)[:, :, None]
+    column_shift = of_right.by_row(right_shift, right).flatten(1)[:, None]
+    (groups, rows, _), columns = row_shift.shape, column_shift.shape[2]
+    terms = of_left.view(left).shape[-of_left.term_dims :].numel()
+    in_bytes = left.is_cpu and cpu_bytes.can_multiply(rows, columns, terms)
+    dtype = torch.int8 if in_bytes else torch.float32
+    a = [*map(of_left.view, _cut(left, left_shift, digits, dtype))]
+    b = [*map(of_right.view, _cut(right, right_shift, digits, dtype))]
 
-    result = a[0].new_empty(*row_shift.shape[:2], column_shift.shape[2])
-    for groups, rows, levels in _levels_by_tile(a, b, of_left.term_dims, LEVELS):
-        *higher, total = levels.float().unbind(2)
-        for place, level in enumerate(reversed(higher), 1):
-            total = total.add(level, alpha=256.0**place)  # the product is exact, fused or not
-        result[groups, rows] = total
-    # In halves, so that nothing overflows or underflows unless the result does.
-    of_row, of_column = 16 * digits - 40 - row_shift, -column_shift
-    result *= _two_to(of_row >> 1) * _two_to(of_column >> 1)
-    result *= _two_to(of_row - (of_row >> 1)) * _two_to(of_column - (of_column >> 1))
+    result = left.new_empty(groups, rows, columns, dtype=torch.float32)
+    for some, part, levels in _levels_by_tile(a, b, of_left.term_dims, LEVELS):
+        powers = 16 * digits - 40 - row_shift[some, part], -column_shift[some]
+        result[some, part] = _rounded(levels, *powers)
     if not (_is_finite(left) and _is_finite(right)):
         signs = [of_left.view(_signs(left))], [of_right.view(_signs(right))]
-        for groups, rows, sums in _levels_by_tile(*signs, of_left.term_dims, 1):
+        for some, part, sums in _levels_by_tile(*signs, of_left.term_dims, 1):
             sums = sums[:, :, 0]
-            result[groups, rows] = result[groups, rows].where(sums.isfinite(), sums)
+            result[some, part] = result[some, part].where(sums.isfinite(), sums)
     return result
+
+
+def _rounded(levels: Tensor, of_row: Tensor, of_column: Tensor) -> Tensor:
+    """Join the levels, and multiply by these powers of two."""
+    *higher, total = levels.float().unbind(2)
+    for place, level in enumerate(reversed(higher), 1):
+        total = total.add(level, alpha=256.0**place)  # the product is exact, fused or not
+    # In halves, so that nothing overflows or underflows unless the result does.
+    total *= _two_to(of_row >> 1) * _two_to(of_column >> 1)
+    return total.mul_(_two_to(of_row - (of_row >> 1)) * _two_to(of_column - (of_column >> 1)))
 
 
 def _two_to(power: Tensor) -> Tensor:
     return ((power + 127) << 23).view(torch.float32)
 
 
-def _cut(factor: Tensor, shift: Tensor, digits: int) -> list[Tensor]:
+def _cut(factor: Tensor, shift: Tensor, digits: int, dtype: torch.dtype) -> list[Tensor]:
     """The digits, the highest first. Infinity and NaN count as zero."""
-    rest = (factor.float() * _two_to(shift)).round_().nan_to_num_(0, 0, 0).int()
-    lower = []
-    for _ in range(digits - 1):
-        higher = (rest + 128) >> 8
-        lower.append(rest.sub_(higher, alpha=256).float())
-        rest = higher
-    return [rest.float(), *reversed(lower)]
+    rest = (factor * _two_to(shift)).round_().nan_to_num_(0, 0, 0).int()
+    found = []
+    for place in range(digits):
+        found.append(rest.to(torch.int8).to(dtype))  # the lowest byte, with a sign
+        if place + 1 < digits:
+            rest.add_(128).bitwise_right_shift_(8)
+    return found[::-1]
 
 
 def _is_finite(factor: Tensor) -> bool:
@@ -83,8 +92,9 @@ def _levels_by_tile(
     tile = _TILE_ON_CPU if a[0].is_cpu else _TILE_ON_GPU
     parts = [part for part, _ in _pieces(term_shape, _TERMS_IN_FLOAT32)]
     width = max(min(terms, _TERMS_IN_FLOAT32), columns)
+    in_bytes = a[0].dtype == torch.int8
     fits_float32 = levels == 1 or terms * len(a) <= _TERMS_IN_FLOAT32
-    dtype = torch.float32 if fits_float32 else torch.int32
+    dtype = torch.float32 if fits_float32 and not in_bytes else torch.int32
     dtype = torch.int64 if terms > TERMS_IN_INT32 and levels > 1 else dtype
 
     for groups in slices(len(a[0]), tile // (max(rows, columns) * width)):
@@ -95,7 +105,7 @@ def _levels_by_tile(
             for (part, others), (place, digit) in itertools.product(zip(parts, of_b), enumerate(a)):
                 kept = min(len(b), levels - place) * columns
                 matrix = _as_matrices(digit[(groups, *some, *part)], term_dims)
-                product = torch.bmm(matrix, others[:, :kept].mT)
+                product = (cpu_bytes.multiply if in_bytes else torch.bmm)(matrix, others[:, :kept].mT)
                 sums[:, :, place * columns : place * columns + kept] += product.to(dtype)
             yield groups, flat, sums.unflatten(2, (levels, columns))
 
