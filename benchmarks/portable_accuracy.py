@@ -28,7 +28,10 @@ TEXT = "A lighthouse keeper climbs the stairs each evening, trims the wick, and 
 
 
 def _photos() -> Tensor:
-    photos = (torch.from_numpy(each()[:448:4, :448:4]) for each in (skimage.data.astronaut, skimage.data.immunohistochemistry))
+    photos = (
+        torch.from_numpy(each()[:448:4, :448:4])
+        for each in (skimage.data.astronaut, skimage.data.immunohistochemistry)
+    )
     return torch.stack([*photos]).permute(0, 3, 1, 2) / 64 - 2
 
 
@@ -38,13 +41,17 @@ def resnet18() -> Tensor:
 
 
 def dinov2() -> Tensor:
-    model = transformers.AutoModel.from_pretrained("facebook/dinov2-small", attn_implementation="eager")
+    model = transformers.AutoModel.from_pretrained(
+        "facebook/dinov2-small", attn_implementation="eager"
+    )
     return model(_photos()).pooler_output[:, :10].log_softmax(1)[:, 0].sum()
 
 
 def distilgpt2() -> Tensor:
     name = "distilbert/distilgpt2"
-    tokens = transformers.AutoTokenizer.from_pretrained(name)(TEXT * 2, return_tensors="pt").input_ids
+    tokens = transformers.AutoTokenizer.from_pretrained(name)(
+        TEXT * 2, return_tensors="pt"
+    ).input_ids
     model = transformers.AutoModelForCausalLM.from_pretrained(name, attn_implementation="eager")
     return model(tokens, labels=tokens).loss
 

@@ -107,7 +107,9 @@ def measure(options: Any) -> dict[str, Any]:
             found[name] = {"weights": digest(model.state_dict())}
             found[name]["outputs"] = in_batches(name, model, images[0], options.batches)
             if name in LONG and options.long_steps:
-                found[name]["later"] = digest(trained(name, device, options.long_steps)[0].state_dict())
+                found[name]["later"] = digest(
+                    trained(name, device, options.long_steps)[0].state_dict()
+                )
         print(name, found.get(name, "needs MONAI"), file=sys.stderr, flush=True)
     return found
 
@@ -130,7 +132,9 @@ def main() -> None:
     print(json.dumps(found))
     if options.json:
         earlier = json.loads(options.json.read_text())["results"] if options.json.exists() else {}
-        options.json.write_text(json.dumps({"results": {**earlier, options.setting: found}}, indent=1))
+        options.json.write_text(
+            json.dumps({"results": {**earlier, options.setting: found}}, indent=1)
+        )
 
 
 if __name__ == "__main__":

@@ -103,7 +103,11 @@ def cases(device: str) -> Iterator[tuple[str, str, Callable[[], Work]]]:
     for name in MODELS:
         yield "steps with torch's defaults", name, partial(_step, name, device)
         for count in (1, 32):
-            yield "inference in bfloat16", f"{name}, {count}", partial(_inference, name, count, device)
+            yield (
+                "inference in bfloat16",
+                f"{name}, {count}",
+                partial(_inference, name, count, device),
+            )
     for name in LAYERS:
         for dtype in ("float32", "bfloat16"):
             yield f"layers in {dtype}", name, partial(_layer, name, getattr(torch, dtype), device)

@@ -19,13 +19,14 @@ import xpu_compile_enable as xce
 from xpu_compile_enable._core import log, private_names, torch_private
 from xpu_compile_enable._core.private_names import CATALOG, ESSENTIAL, OPTIONAL
 from xpu_compile_enable._engine import ledger
-from xpu_compile_enable.runtime import overloads
 from xpu_compile_enable.cli.status import import_patched_modules
 from xpu_compile_enable.ops.catalog import FAMILIES
-from xpu_compile_enable.runtime import memory, plans, tensors
+from xpu_compile_enable.runtime import memory, overloads, plans, tensors
 
 GUARD = "torch._C:_ExcludeDispatchKeyGuard"
-PATCH_FOLDERS = ("_core", "_engine", "compiled", "fixes", "ops", "primitives", "runtime")
+PATCH_FOLDERS = (
+    "_core", "_engine", "compiled", "fixes", "ops", "portable", "primitives", "runtime",
+)  # fmt: skip
 # Between them, these samples reach every name that is used during an operator's call.
 USERS_OF_NAMES = (
     "roi_align", "interpolate bilinear", "pad replicate 1-D", "max_pool3d", "max_unpool2d",

@@ -15,9 +15,7 @@ from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils import flop_counter
 
 import xpu_compile_enable as xce
-from xpu_compile_enable.runtime import matrix_units
-from xpu_compile_enable.primitives import attention as primitives
-from xpu_compile_enable.runtime import choices
+from xpu_compile_enable.runtime import choices, matrix_units
 
 ONEDNN = "_scaled_dot_product_fused_attention_overrideable"
 needs_onednn = pytest.mark.skipif(

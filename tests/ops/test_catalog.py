@@ -21,9 +21,9 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 import xpu_compile_enable as xce
 from xpu_compile_enable._core.torch_private import find_operator, has_kernel, schema_of
-from xpu_compile_enable.runtime.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES
 from xpu_compile_enable.ops.family import Trait
+from xpu_compile_enable.runtime.overloads import forms_of
 from xpu_compile_enable.simulator import intel
 
 ALERT = "does not have a deterministic implementation"

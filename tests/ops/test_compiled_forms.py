@@ -15,7 +15,7 @@ from support.intel_cpu.ocloc import build
 
 import xpu_compile_enable as xce
 from xpu_compile_enable import primitives
-from xpu_compile_enable.cli.verify.portable.trainings import TRAININGS
+from xpu_compile_enable.cli.verify import portable as digests
 from xpu_compile_enable.runtime import choices
 
 pytestmark = pytest.mark.kernels
@@ -38,9 +38,8 @@ def kernels(device):
         for sample, dtype in cases:
             if sample.without != device:
                 sample.run(device, dtype)
-    with xce.enabled(portable=True):
-        for train in TRAININGS.values():
-            train(torch.device(device))
+    with xce.enabled(portable=True):  # so these are the bits of Intel's compiled code too
+        assert digests.judge("portable transformer", torch.device(device)).detail == ""
     return {k.jit.__name__: k for k in gc.get_objects() if type(k) is Kernel}
 
 

@@ -56,14 +56,18 @@ CONVOLUTIONS = {
 @pytest.mark.parametrize("name", CONVOLUTIONS)
 def test_a_convolution(device, name):
     convolve, maps, weight = CONVOLUTIONS[name]
-    maps = learned(maps[0], *maps[2:], maps[1]).movedim(-1, 1) if name == "groups" else learned(*maps)
+    maps = (
+        learned(maps[0], *maps[2:], maps[1]).movedim(-1, 1) if name == "groups" else learned(*maps)
+    )
     require_the_plain_bits(device, convolve, maps, learned(*weight))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_a_long_sum_with_its_further_digit(device, monkeypatch, dtype):
     monkeypatch.setattr(products, "LONG", 64)
-    require_the_plain_bits(device, torch.mm, learned(9, 700, dtype=dtype), learned(700, 5, dtype=dtype))
+    require_the_plain_bits(
+        device, torch.mm, learned(9, 700, dtype=dtype), learned(700, 5, dtype=dtype)
+    )
 
 
 def test_a_sum_too_long_for_int32(device, monkeypatch):
@@ -80,7 +84,9 @@ def test_a_sum_too_long_for_int32(device, monkeypatch):
 
 def test_rows_that_are_cut_in_several_pieces(device, monkeypatch):
     monkeypatch.setattr(products._triton(), "_BYTES_AT_ONCE", 1)
-    require_the_plain_bits(device, torch.bmm, learned(2, 140, 600).detach(), noise(2, 600, 3).float())
+    require_the_plain_bits(
+        device, torch.bmm, learned(2, 140, 600).detach(), noise(2, 600, 3).float()
+    )
 
 
 def test_infinities_and_the_ends_of_the_range(device):

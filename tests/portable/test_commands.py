@@ -79,7 +79,9 @@ def test_check_lists_every_refused_operator_in_one_run_even_a_workers(command):
 @pytest.mark.slow
 def test_check_passes_a_portable_run_and_compares_two_devices(command):
     command.checker.write(TRAINING, THREE_STEPS)
-    report = command("check", "--json", "--portable", "--seed", "0", "--simulate", "train.py", status=0)
+    report = command(
+        "check", "--json", "--portable", "--seed", "0", "--simulate", "train.py", status=0
+    )
     assert report["repeatable"] and not report["obstacles"]
     save, compare = commands("guides/portable.md", "Comparing two devices")
     command(*save, status=0)
@@ -91,7 +93,9 @@ def test_check_passes_a_portable_run_and_compares_two_devices(command):
 @pytest.mark.slow
 def test_compare_calls_the_mode_rounding(command):
     command.checker.write(TRAINING, THREE_STEPS)
-    report = command("compare", "--json", "train.py", "XPU_COMPILE_ENABLE_PORTABLE=1 train.py", status=0)
+    report = command(
+        "compare", "--json", "train.py", "XPU_COMPILE_ENABLE_PORTABLE=1 train.py", status=0
+    )
     assert report["verdict"] == "rounding"
 
 
@@ -108,7 +112,8 @@ def test_a_checkpoint_from_one_device_resumes_on_another(command):
             torch.set_rng_state(random)
         else:
             step(), step()
-            torch.save([model.state_dict(), optimizer.state_dict(), torch.get_rng_state()], "last.pt")
+            state = model.state_dict(), optimizer.state_dict(), torch.get_rng_state()
+            torch.save(state, "last.pt")
         """,
         THREE_STEPS,
     )

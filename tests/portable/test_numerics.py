@@ -10,15 +10,17 @@ import pytest
 import torch
 from support.portable import assert_same_bits, stock
 
-from xpu_compile_enable.portable.numerics import roots, sums
+from xpu_compile_enable.portable.numerics import roots
 from xpu_compile_enable.portable.refusing import NoPortableForm
+from xpu_compile_enable.primitives import totals
 
 pytestmark = pytest.mark.usefixtures("portable")
 EDGES = [0, 1, math.inf, math.nan, 1e-45, 1e-38, 3.4e38, 88.72, 88.73, 89.4, 103.9, 0.5, 2, 3, 1024]
 EDGES += [1 - 2**-24, 1 + 2**-23]
-IN_FLOAT64 = """
-    exp exp2 expm1 log log2 log10 log1p sinh cosh atanh sin cos tan asin acos atan sqrt rsqrt sigmoid
-""".split()
+IN_FLOAT64 = [
+    "exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sinh", "cosh", "atanh", "sin", "cos",
+    "tan", "asin", "acos", "atan", "sqrt", "rsqrt", "sigmoid",
+]  # fmt: skip
 
 
 def spread_of_floats(count, seed=0):
@@ -138,12 +140,12 @@ def test_infinities_and_nan_stay_in_their_own_sums():
 
 
 def test_a_sum_of_very_many_terms_gives_up_bits_and_does_not_overflow():
-    count, term = 4 * sums._ROOM, torch.tensor(2 - 2.0**-23)
+    count, term = 4 * totals.rules.ROOM, torch.tensor(2 - 2.0**-23)
     assert float(term.expand(count).sum()) == float(term) * count
 
 
 def test_so_does_a_crowded_slot_and_it_alone(monkeypatch):
-    monkeypatch.setattr(sums, "_BITS", 60)
-    monkeypatch.setattr(sums, "_ROOM", 4)
+    monkeypatch.setattr(totals.plain, "BITS", 60)
+    monkeypatch.setattr(totals.plain, "ROOM", 4)
     terms, slots = torch.tensor([1.5] * 64 + [1, -1, 2**-58]), torch.tensor([0] * 64 + [1] * 3)
     assert torch.zeros(2).index_add(0, slots, terms).tolist() == [96, 2**-58]

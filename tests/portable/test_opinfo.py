@@ -48,7 +48,9 @@ def run(op, sample, place=torch.clone):
     """The results and gradients, and whether the call drew numbers."""
     torch.manual_seed(42)
     with mock.patch.object(stream, "next_key", wraps=stream.next_key) as draw:
-        return both_passes(op.op, sample.input, *sample.args, place=place, **sample.kwargs), draw.called
+        return both_passes(
+            op.op, sample.input, *sample.args, place=place, **sample.kwargs
+        ), draw.called
 
 
 def stock_results(op, sample, place=torch.clone):
@@ -169,7 +171,10 @@ def other_forms(op, sample):
     expected = call(op.op, sample.input.clone())
     if not torch.is_tensor(expected):
         return
-    if op.inplace_variant and (expected.shape, expected.dtype) == (sample.input.shape, torch.float32):
+    if op.inplace_variant and (expected.shape, expected.dtype) == (
+        sample.input.shape,
+        torch.float32,
+    ):
         yield call(op.inplace_variant, sample.input.clone()), expected
     if op.supports_out and "out" not in sample.kwargs:
         yield call(op.op, sample.input.clone(), out=torch.empty_like(expected)), expected

@@ -13,7 +13,9 @@ FUSED = [
     (optim.AdamW, {}),
     (optim.Adagrad, dict(lr_decay=0.1, weight_decay=0.1)),
 ]
-OTHERS = "Adadelta Adafactor Adagrad Adamax ASGD NAdam RAdam RMSprop Rprop".split()
+OTHERS = [
+    "Adadelta", "Adafactor", "Adagrad", "Adamax", "ASGD", "NAdam", "RAdam", "RMSprop", "Rprop",
+]  # fmt: skip
 
 
 def trained(kind, device="cpu", dtype=torch.float32, scaler=None, **options):
@@ -78,7 +80,9 @@ def test_the_steps_of_sync_batch_norm_give_batch_norm_of_all_ranks():
 
     with stock():
         expected = [each.clone() for each in running]
-        output, of_x, of_weight = both_passes(whole, x.clone().requires_grad_(), weight.clone().requires_grad_())
+        output, of_x, of_weight = both_passes(
+            whole, x.clone().requires_grad_(), weight.clone().requires_grad_()
+        )
     grad = both_passes(torch.clone, x.clone().requires_grad_())[1]
     parts, grads, counts = x.split([2, 3]), grad.split([2, 3]), torch.tensor([8, 12])
     by_rank = map(torch.stack, zip(*[torch.batch_norm_stats(part, 1e-5) for part in parts]))

@@ -59,7 +59,9 @@ def test_a_short_sum_keeps_a_small_term_beside_a_large_one():
     assert blurred[0, 0, 0, 1].item() == pytest.approx(0.025)
 
 
-@hypothesis.given(st.integers(17, 400), st.floats(0, 8), st.sampled_from([torch.float32, torch.bfloat16]))
+@hypothesis.given(
+    st.integers(17, 400), st.floats(0, 8), st.sampled_from([torch.float32, torch.bfloat16])
+)
 def test_a_long_sum_keeps_to_its_bound_even_with_heavy_tails(terms, tail, dtype):
     a, b = (learned(rows, terms).detach() for rows in (7, 5))
     a, b = ((x.sign() * (x.abs() * tail).exp()).to(dtype) for x in (a, b))
@@ -80,7 +82,9 @@ def test_the_many_small_terms_of_a_language_models_gradient_count(dtype, allowed
 def test_whole_numbers_and_one_hot_rows_are_exact():
     counts = torch.randint(-1000, 1000, (9, 40)).float()
     assert_same_bits(torch.eye(40)[[3, 7]] @ counts.T, counts.T[[3, 7]])
-    assert_same_bits(counts % 16 @ (counts.T % 16), ((counts % 16).long() @ (counts.T % 16).long()).float())
+    assert_same_bits(
+        counts % 16 @ (counts.T % 16), ((counts % 16).long() @ (counts.T % 16).long()).float()
+    )
 
 
 @pytest.mark.parametrize("sizes", [(1e30, 1e-30), (1e-25, 1e-5), (1e37, 1e-3), (3e38, 1e-30)])
@@ -113,7 +117,9 @@ def test_any_convolution_is_right_and_an_image_does_not_see_its_batch(data, rank
     extra = [data.draw(st.integers(0, max(pair) - 1)) * back for pair in zip(stride, dilation)]
     outputs = data.draw(st.sampled_from([6, 18]))
     weight = learned(*((6, outputs // groups) if back else (outputs, 6 // groups)), *size)
-    maps = (learned(2, 6, *per_axis(5, 6)).detach() * torch.tensor([1, 1e3]).view(2, *[1] * (rank + 1))).requires_grad_()
+    maps = (
+        learned(2, 6, *per_axis(5, 6)).detach() * torch.tensor([1, 1e3]).view(2, *[1] * (rank + 1))
+    ).requires_grad_()
     inputs = maps, weight, learned(outputs), stride, padding, dilation, back, extra, groups
     actual = both_passes(torch.convolution, *inputs)
     # Some of the CPU's own kernels refuse an output padding that reaches the stride.
@@ -133,7 +139,10 @@ ATTENTION = {
 
 @pytest.mark.parametrize("name", ATTENTION)
 def test_attention_is_right_in_tiles_of_any_size(monkeypatch, name):
-    inputs, options = (learned(2, 3, 40, 24), learned(2, 3, 50, 24), learned(2, 3, 50, 20)), ATTENTION[name]
+    inputs, options = (
+        (learned(2, 3, 40, 24), learned(2, 3, 50, 24), learned(2, 3, 50, 20)),
+        ATTENTION[name],
+    )
 
     def seeded(*args, **kwargs):
         torch.default_generator.manual_seed(0)

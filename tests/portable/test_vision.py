@@ -56,7 +56,9 @@ def test_batched_nms_takes_the_same_way_on_every_device(gpu):
     boxes[0, 2] = 1e9  # shifting the classes apart by this rounds the other boxes
     on_the_gpu = [each.to(gpu) for each in (boxes, scores, classes)]
     with stock():
-        by_shifting = ops.boxes._batched_nms_coordinate_trick.__wrapped__(boxes, scores, classes, 0.5)
+        by_shifting = ops.boxes._batched_nms_coordinate_trick.__wrapped__(
+            boxes, scores, classes, 0.5
+        )
     kept = ops.batched_nms(boxes, scores, classes, 0.5)
     assert_same_bits(ops.batched_nms(*on_the_gpu, 0.5), kept)
     assert len(by_shifting) != len(kept)

@@ -11,9 +11,9 @@ import xpu_compile_enable as xce
 from xpu_compile_enable._core.settings import DEVICES
 from xpu_compile_enable._core.torch_private import composite_kernel, find_operator, register_kernel
 from xpu_compile_enable._core.undo import Undo
-from xpu_compile_enable.runtime.overloads import forms_of
 from xpu_compile_enable.ops.catalog import FAMILIES
 from xpu_compile_enable.ops.family import Composite, Trait
+from xpu_compile_enable.runtime.overloads import forms_of
 
 SAMPLES = [(family, sample) for family in FAMILIES for sample in family.module.SAMPLES]
 every_sample = pytest.mark.parametrize(

@@ -1,9 +1,9 @@
 """The one list of torch's private names that the patches use, and the way to look them up.
 
 `torch_private.py`, and the `private.py` of `compiled/` and of `portable/`, turn these names into
-functions. The operators that we serve are named in the catalog and in the portable mode's table. The
-tools that watch or simulate a program (`recording/`, `audit/` and `simulator/`) patch nothing for
-the user, and their private names are not listed here.
+functions. The operators that we serve are named in the catalog and in the portable mode's table.
+The tools that watch or simulate a program (`recording/`, `audit/` and `simulator/`) patch nothing
+for the user, and their private names are not listed here.
 """
 
 from __future__ import annotations
@@ -46,6 +46,7 @@ FOR_THE_PORTABLE_MODE = (
     "torch._ops:_OpNamespace.__getattr__",
     "torch.library:_defs",
     "torch.nn.init:_no_grad_trunc_normal_",
+    "torch.utils._python_dispatch:TorchDispatchMode",
     "torch.utils._foreach_utils:_get_foreach_kernels_supported_devices",
 )
 

@@ -61,7 +61,9 @@ class Runner(NamedTuple):
             summaries = [*map(gathering.summary_of, outcome.tracks.values())]
             summaries.append(Summary(0, 0, False, {}, refused, []))
             output = problem and outcome.output and f"The end of its output:\n{outcome.output}"
-            parts = filter(None, [problem or _NOT_PORTABLE, output, report.obstacles_text(summaries)])
+            parts = filter(
+                None, [problem or _NOT_PORTABLE, output, report.obstacles_text(summaries)]
+            )
             raise RunFailed("\n\n".join(parts), summaries)
         run = Run(self.weights_only, fill, began, time.time_ns())
         record = gathering.gather(

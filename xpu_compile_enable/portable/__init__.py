@@ -5,6 +5,7 @@ Only this file loads inside `import torch`, unless the mode is on.
 table           how each operator is served; `rows` has the kinds of row, and `lookup` reads it
 formulas/       the plain form of each operator, which defines its bits
 numerics/       sums and elementary functions
+fusing/         a formula as one Triton kernel, traced from its plain form
 stream, draws   random numbers from a key and an element's place; `compare` uses these too
 autocast        one set of lists for every device
 python_choices  Python code that would pick its operators by the device
@@ -26,17 +27,18 @@ def _probe(torch: ModuleType, settings: Settings) -> None:
     if not settings.portable:
         raise Disabled("the portable mode is off")
     if torch_minor() < OLDEST_PORTABLE:
-        raise Unsupported(f"needs torch {dotted(OLDEST_PORTABLE)} or later, not {torch.__version__}")
+        raise Unsupported(
+            f"needs torch {dotted(OLDEST_PORTABLE)} or later, not {torch.__version__}"
+        )
     for name in private_names.FOR_THE_PORTABLE_MODE:
         if "distributed" not in name or torch.distributed.is_available():
             private_names.find(name)
 
 
 def _apply(torch: ModuleType, settings: Settings, undo: Undo) -> None:
-    from . import installing, python_choices
-    from .formulas import products
+    from . import installing, python_choices, routes
 
-    products.route = settings.route
+    routes.chosen = settings.route
     installing.cover_operators(undo)
     python_choices.settle(undo)
 

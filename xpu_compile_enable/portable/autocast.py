@@ -63,7 +63,10 @@ RULES: dict[str, Rule] = {
 
 
 def kernel_for(form: Form, device: str) -> Function:
-    rule, operator = RULES[form.name], functools.cache(lambda: torch_private.find_operator(form.name))
+    rule, operator = (
+        RULES[form.name],
+        functools.cache(lambda: torch_private.find_operator(form.name)),
+    )
     without_autocast = torch_private.excluding_dispatch_keys(AUTOCAST_KEYS[device])
     no_torch_function = torch_private.torch_function_guard()
     rounds_back = form.name.startswith("torchvision::") and form.name != "torchvision::nms"
@@ -80,7 +83,9 @@ def kernel_for(form: Form, device: str) -> Function:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with without_autocast(), no_torch_function():
             dtype = rule(device, [*filter(is_cast, args)])
-            results = operator()(*with_tensors_for_numbers(form, (*cast([*args], dtype),)), **kwargs)
+            results = operator()(
+                *with_tensors_for_numbers(form, (*cast([*args], dtype),)), **kwargs
+            )
             if not rounds_back:
                 return results
             if isinstance(results, Tensor):

@@ -53,7 +53,9 @@ def truncated_normal(
     """Stands for the initialiser, whose way of drawing has changed between versions of torch."""
     low, high = (math.erf((end - mean) / (std * math.sqrt(2))) for end in (a, b))
     with torch.no_grad():
-        drawn = torch.empty_like(tensor, dtype=torch.float32).uniform_(low, high, generator=generator)
+        drawn = torch.empty_like(tensor, dtype=torch.float32).uniform_(
+            low, high, generator=generator
+        )
         standard = drawn.clamp_(-_LARGEST_BELOW_ONE, _LARGEST_BELOW_ONE).erfinv_()
         return tensor.copy_(standard.mul_(std * math.sqrt(2)).add_(mean).clamp_(a, b))
 

@@ -60,7 +60,9 @@ def _kernels_of(name: str) -> dict[str, Function]:
 
 def cover_autograd(undo: Undo) -> None:
     """Add the kernels that stand above autograd, for each device that is present and new."""
-    present = [d for d in ("CPU", "CUDA", "XPU") if torch_private.has_kernel("aten::empty_strided", d)]
+    present = [
+        d for d in ("CPU", "CUDA", "XPU") if torch_private.has_kernel("aten::empty_strided", d)
+    ]
     # inference_mode skips autograd's keys.
     keys = {ALL_DEVICES, *(f"Autograd{device}" for device in present)} - undo.armed
     if not keys:

@@ -96,12 +96,12 @@ def _as_tensor(number: Any, args: tuple[Any, ...]) -> Tensor:
     """A tensor that promotes with the others as the number would."""
     tensor = torch.scalar_tensor(number, dtype=_WIDEST[type(number)], device="cpu")
     other = args[0] if isinstance(args[0], Tensor) else args[1]
-    if isinstance(other, Tensor) and other.dim() and other.dtype.is_floating_point:
-        if type(number) is not complex:
-            return tensor  # beside a tensor with dimensions, its width does not count
+    # Beside a tensor that has dimensions and is of its kind or a higher one, its width is ignored.
+    has_dims = isinstance(other, Tensor) and other.dim()
+    if has_dims and type(number) is float and other.dtype.is_floating_point:
+        return tensor
     dtype = torch.result_type(other, number)
-    keeps_its_width = isinstance(other, Tensor) and other.dim() and dtype == other.dtype
-    return tensor if keeps_its_width else tensor.to(dtype)
+    return tensor if has_dims and dtype == other.dtype else tensor.to(dtype)
 
 
 def for_composite(form: Form, function: Function, removed: threading.Event) -> Function:

@@ -44,7 +44,7 @@ def entry_for(form: Form, schema: Any) -> Row | Way:
         return Way.STOCK if torch_private.has_kernel(form.name, "BackendSelect") else DRAWN
     elif base.removeprefix("_foreach_") in table.FOREACH and "_foreach_" in base and not form.outs:
         return _FOR_EACH
-    return Way.STOCK if _only_calls_others(form.name) else Way.REFUSED
+    return Way.STOCK if only_calls_others(form.name) else Way.REFUSED
 
 
 def _without_in_place(name: str) -> str:
@@ -83,6 +83,6 @@ def _has_a_view(name: str) -> bool:
     return any(_is_a_view(schema) for schema in private.schemas(name))
 
 
-def _only_calls_others(name: str) -> bool:
+def only_calls_others(name: str) -> bool:
     has_kernel = functools.partial(torch_private.has_kernel, name)
     return has_kernel("CompositeImplicitAutograd") and not any(map(has_kernel, _OWN_KERNELS))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from .._core import torch_private
-from .._core.private_names import find, optional, place
+from .._core.private_names import find, place
 from .._core.undo import Function, Undo
 
 _LAYOUTS = ("Sparse", "Nested", "Quantized", "Mkldnn")  # as the names of dispatch keys begin
@@ -75,7 +75,13 @@ def register(undo: Undo, key: str, kernels: dict[str, Function], with_keyset: bo
         with torch_private.without_the_warning_of_an_override():
             for name in names:
                 overload = name.partition("::")[2]
-                library.impl(overload, kernels[name], key, with_keyset=with_keyset, allow_override=True)
+                library.impl(
+                    overload, kernels[name], key, with_keyset=with_keyset, allow_override=True
+                )
+
+
+def dispatch_mode() -> Any:
+    return find("torch.utils._python_dispatch:TorchDispatchMode")
 
 
 def operator_finder() -> tuple[Any, str]:

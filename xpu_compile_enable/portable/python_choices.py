@@ -1,4 +1,4 @@
-"""The Python code of torch and torchvision that picks its operators by the device or the version."""
+"""Python code of torch and torchvision that picks its operators by the device or the version."""
 
 from __future__ import annotations
 
@@ -37,7 +37,9 @@ def settle(undo: Undo) -> None:
     for name in ("backward", "grad"):
         undo.wrap(torch.autograd, name, _on_this_thread)
     undo.wrap(torch, "set_flush_denormal", _unless_flushing)
-    undo.callback(torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled())
+    undo.callback(
+        torch.backends.mha.set_fastpath_enabled, torch.backends.mha.get_fastpath_enabled()
+    )
     torch.backends.mha.set_fastpath_enabled(False)
     undo.enter_context(torch.backends.opt_einsum.flags(enabled=False))  # it may not be installed
     _once_imported("torch._dynamo", _run_compiled_code_eagerly, undo)

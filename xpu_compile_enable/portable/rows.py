@@ -43,6 +43,7 @@ class Row(NamedTuple):
     serve: Callable[[Call], Any]
     # Is given the inputs. Where it holds, the stock kernel has only one right answer, and serves.
     is_exact: Callable[..., bool] = never
+    is_elementwise: bool = False  # so a fused kernel may take it in
 
 
 def formula(function: Function, is_exact: Callable[..., bool] = never) -> Row:
@@ -58,7 +59,7 @@ def formula(function: Function, is_exact: Callable[..., bool] = never) -> Row:
                 results = results.to(target.dtype)
         return call.form.deliver(results, call.args, call.kwargs)
 
-    return Row(serve, is_exact)
+    return Row(serve, is_exact, getattr(function, "is_elementwise", False))
 
 
 def procedure(function: Function) -> Row:

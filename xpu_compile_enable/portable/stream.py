@@ -80,7 +80,7 @@ def uniform(words: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
 
 
 def normal(words: Tensor) -> Tensor:
-    """By the method of Box and Muller. Outside the portable mode, its last bits are the device's."""
+    """By the method of Box and Muller. Only the portable mode fixes its last bits."""
     radius = (1 - uniform(words)).log_().mul_(-2).sqrt_()
     return radius.mul_(uniform(words << 24).mul_(2 * math.pi).cos_())
 

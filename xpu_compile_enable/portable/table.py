@@ -8,6 +8,7 @@ terms of others, unless it picks those by the device.
 from __future__ import annotations
 
 from functools import partial
+from types import ModuleType
 
 import torch
 
@@ -18,6 +19,7 @@ from .formulas import (
     activations,
     arithmetic,
     attention,
+    batch_norm,
     boxes,
     collectives,
     composites,
@@ -39,6 +41,11 @@ from .formulas.boxes import of_the_catalog
 from .formulas.precision import pointwise
 from .numerics import error_function, exponentials, trigonometry
 from .rows import Row, for_integers, formula, overwritten, procedure
+
+
+def _words(*texts: str) -> frozenset[str]:
+    return frozenset(word for text in texts for word in text.split())
+
 
 # These have only one right answer, so the stock kernel serves every overload that has no row.
 _STOCK = {
@@ -82,35 +89,59 @@ _STOCK = {
         hamming_window hann_window index_put linspace logspace rad2deg
     """,
 }
-STOCK = frozenset(name for names in _STOCK.values() for name in names.split())
+STOCK = _words(*_STOCK.values())
 # Their operators carry data or notes, or call served operators. Image decoders are not promised.
-STOCK_NAMESPACES = frozenset(
-    "c10d _c10d_functional _c10d_functional_autograd _dtensor fsdp image profiler "
-    "_simulated_xpu".split()
+STOCK_NAMESPACES = _words(
+    "c10d _c10d_functional _c10d_functional_autograd _dtensor fsdp image profiler _simulated_xpu"
 )
 # torch writes these in Python, but with other steps for each device.
-REFUSED_NAMESPACES = frozenset(["torch_nn"])
+REFUSED_NAMESPACES = _words("torch_nn")
 DRAWS = draws.NAMES
-FOREACH = frozenset(
-    """abs acos add addcdiv addcmul asin atan clamp_max clamp_min cos cosh div erf exp expm1 lerp
-    log log10 log1p log2 max maximum minimum mul norm pow reciprocal rsqrt sigmoid sin sinh sqrt sub
-    tan tanh""".split()
-)
+FOREACH = _words("""
+    abs acos add addcdiv addcmul asin atan clamp_max clamp_min cos cosh div erf exp expm1 lerp log
+    log10 log1p log2 max maximum minimum mul norm pow reciprocal rsqrt sigmoid sin sinh sqrt sub tan
+    tanh
+""")
 
 
 def _unless_integers(function: Function) -> Row:
     return formula(function, for_integers)
 
 
+def _own_names(module: ModuleType, names: str, row: Function = formula) -> dict[str, Row]:
+    """For the operators whose functions have their names."""
+    return {name: row(getattr(module, name)) for name in names.split()}
+
+
+def _elementary(function: Function) -> Row:
+    return formula(pointwise(1)(function))
+
+
 def _by_rank(name: str, function: Function, *ranks: int) -> dict[str, Row]:
     return {name.format(rank): formula(partial(function, rank)) for rank in ranks}
 
 
-def _resizing(name: str, forward: Function, backward: Function, kind: object) -> dict[str, Row]:
+def _filtering(name: str, rule: Rule) -> dict[str, Row]:
+    return _both_passes(name, rule, resampling.resize, resampling.resize_backward)
+
+
+def _copying(name: str, offset: float) -> dict[str, Row]:
+    passes = resampling.nearest, resampling.nearest_backward
+    by_rank = (_both_passes(name.format(rank), offset, *passes) for rank in (1, 2, 3))
+    return {name: row for rows in by_rank for name, row in rows.items()}
+
+
+def _both_passes(name: str, kind: object, forward: Function, backward: Function) -> dict[str, Row]:
     rows = formula(partial(forward, kind)), formula(partial(backward, kind))
     return dict(zip((name, f"{name}_backward"), rows))
 
 
+_ACTIVATIONS = """
+    celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid
+    hardsigmoid_backward hardswish hardswish_backward hardtanh_backward leaky_relu
+    leaky_relu_backward log_sigmoid_backward logit logit_backward mish mish_backward sigmoid
+    sigmoid_backward silu silu_backward softplus softplus_backward softshrink tanh_backward
+"""
 _BY_NAMES = {
     "add.Tensor add.Scalar": formula(arithmetic.add, arithmetic.is_one_sum),
     "sub.Tensor sub.Scalar": formula(arithmetic.sub, arithmetic.is_one_sum),
@@ -143,26 +174,13 @@ _BY_NAMES = {
     "abs": formula(arithmetic.complex_size, arithmetic.is_real),
     "sgn": formula(arithmetic.complex_sign, arithmetic.is_real),
     # Elementary functions.
-    **{
-        name: formula(pointwise(1)(getattr(module, name)))
-        for module, names in {
-            exponentials: "exp exp2 expm1 log log2 log10 log1p sinh cosh tanh atanh",
-            trigonometry: "sin cos tan asin acos atan",
-            error_function: "erf erfinv",
-        }.items()
-        for name in names.split()
-    },
+    **_own_names(exponentials, "exp exp2 expm1 log log2 log10 log1p", _elementary),
+    **_own_names(exponentials, "sinh cosh tanh atanh", _elementary),
+    **_own_names(trigonometry, "sin cos tan asin acos atan", _elementary),
+    **_own_names(error_function, "erf erfinv", _elementary),
     "atan2": formula(pointwise(2)(trigonometry.atan2)),
     # Activations.
-    **{
-        name: formula(getattr(activations, name))
-        for name in """
-            celu elu elu_backward gelu gelu_backward glu glu_backward hardshrink hardsigmoid
-            hardsigmoid_backward hardswish hardswish_backward hardtanh_backward leaky_relu
-            leaky_relu_backward log_sigmoid_backward logit logit_backward mish mish_backward sigmoid
-            sigmoid_backward silu silu_backward softplus softplus_backward softshrink tanh_backward
-        """.split()
-    },
+    **_own_names(activations, _ACTIVATIONS),
     "relu": _unless_integers(activations.relu),
     "threshold": formula(activations.threshold, activations.is_threshold_of_zero),
     "threshold_backward": formula(activations.threshold_backward, activations.is_gradient_of_relu),
@@ -201,11 +219,11 @@ _BY_NAMES = {
     "native_layer_norm_backward": formula(norms.layer_norm_backward),
     "native_group_norm": formula(norms.group_norm),
     "native_group_norm_backward": formula(norms.group_norm_backward),
-    "native_batch_norm": formula(norms.batch_norm),
-    "native_batch_norm_backward": formula(norms.batch_norm_backward),
+    "native_batch_norm": formula(batch_norm.forward),
+    "native_batch_norm_backward": formula(batch_norm.backward),
     **{
-        f"batch_norm_{step}": formula(getattr(norms, f"batch_norm_{step}"))
-        for step in "stats gather_stats_with_counts elemt backward_reduce backward_elemt".split()
+        f"batch_norm_{step}": formula(getattr(batch_norm, step))
+        for step in _words("stats gather_stats_with_counts elemt backward_reduce backward_elemt")
     },
     # Losses.
     **{
@@ -223,10 +241,7 @@ _BY_NAMES = {
     "_use_cudnn_ctc_loss _use_cudnn_ctc_loss.Tensor _use_miopen_ctc_loss "
     "_use_miopen_ctc_loss.Tensor": formula(lambda *_: False),
     # Products and convolutions.
-    **{
-        name: _unless_integers(getattr(products, name))
-        for name in "addbmm addmm addmv addr baddbmm bmm dot mm mv".split()
-    },
+    **_own_names(products, "addbmm addmm addmv addr baddbmm bmm dot mm mv", _unless_integers),
     "vdot": _unless_integers(products.dot),
     "linalg_cross": _unless_integers(products.cross),
     "linalg_qr": formula(factorising.qr),
@@ -244,26 +259,14 @@ _BY_NAMES = {
     **_by_rank("fractional_max_pool{}d", resampling.fractional_max_pool, 2, 3),
     **_by_rank("fractional_max_pool{}d_backward", scatters.max_pool_backward, 2, 3),
     **_by_rank("max_unpool{}d", scatters.max_unpool, 2, 3),
-    **{
-        name: row
-        for kind, rule in {
-            "upsample_linear1d": Rule.LINEAR,
-            "upsample_bilinear2d": Rule.LINEAR,
-            "upsample_trilinear3d": Rule.LINEAR,
-            "upsample_bicubic2d": Rule.CUBIC,
-            "_upsample_bilinear2d_aa": Rule.ANTIALIASED_LINEAR,
-            "_upsample_bicubic2d_aa": Rule.ANTIALIASED_CUBIC,
-        }.items()
-        for name, row in _resizing(kind, resampling.resize, resampling.resize_backward, rule).items()
-    },
-    **{
-        name: row
-        for kind, offset in {"upsample_nearest": 0.0, "_upsample_nearest_exact": 0.5}.items()
-        for rank in (1, 2, 3)
-        for name, row in _resizing(
-            f"{kind}{rank}d", resampling.nearest, resampling.nearest_backward, offset
-        ).items()
-    },
+    **_filtering("upsample_linear1d", Rule.LINEAR),
+    **_filtering("upsample_bilinear2d", Rule.LINEAR),
+    **_filtering("upsample_trilinear3d", Rule.LINEAR),
+    **_filtering("upsample_bicubic2d", Rule.CUBIC),
+    **_filtering("_upsample_bilinear2d_aa", Rule.ANTIALIASED_LINEAR),
+    **_filtering("_upsample_bicubic2d_aa", Rule.ANTIALIASED_CUBIC),
+    **_copying("upsample_nearest{}d", offset=0),
+    **_copying("_upsample_nearest_exact{}d", offset=0.5),
     **{
         f"{kind}_pad{rank}d_backward": formula(of_the_catalog("pad", f"{verb}_backward"))
         for kind, verb in {"reflection": "reflect", "replication": "replicate"}.items()
@@ -363,9 +366,9 @@ COMPOSITES: dict[str, Function] = {
 # These stand above autograd too, but only while a gradient is recorded.
 DERIVATIVES: dict[str, Function] = {
     name: getattr(derivatives, name.partition(".")[0].removesuffix("_"))
-    for name in """
+    for name in _words("""
         atan2 atan2_ binary_cross_entropy_with_logits clamp clamp.Tensor clamp_ clamp_.Tensor
         clamp_max clamp_max.Tensor clamp_max_ clamp_max_.Tensor clamp_min clamp_min.Tensor
         clamp_min_ clamp_min_.Tensor fmax fmin
-    """.split()
+    """)
 }

@@ -54,7 +54,9 @@ def _of_values(tensor: Tensor) -> Fingerprint:
     if tensor.is_conj() or tensor.is_neg() or not tensor.is_contiguous():
         tensor = tensor.resolve_conj().resolve_neg().contiguous()
     # The checksum is faster, but a portable run's record has to compare with a GPU's.
-    return _checksum(tensor) if tensor.is_cpu and not ledger.is_portable() else _weighted_sum(tensor)
+    return (
+        _checksum(tensor) if tensor.is_cpu and not ledger.is_portable() else _weighted_sum(tensor)
+    )
 
 
 def fingerprint_on_any_device(tensor: Tensor) -> Tensor:
@@ -257,6 +259,6 @@ def held_by(subclass: Tensor) -> list[Tensor]:
 @contextlib.contextmanager
 def unobserved() -> Iterator[None]:
     """Hide an observer's own operators, where it is not inside the dispatch mode's call already."""
-    with _torch_private.no_dispatch_modes(), _torch_private.no_torch_function(), torch.no_grad():
-        with suspended():
-            yield
+    no_modes, no_functions = _torch_private.no_dispatch_modes, _torch_private.no_torch_function
+    with no_modes(), no_functions(), torch.no_grad(), suspended():
+        yield

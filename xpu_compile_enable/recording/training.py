@@ -87,7 +87,9 @@ def state_before_step(optimizer: Any, loss_scale: Tensor | None, *, is_first: bo
         _fingerprint_of_values(rates),
         0 if loss_scale is None else fingerprint(loss_scale),
         arguments.state_of(torch.default_generator),
-        arguments.state_of(arguments.default_generator(gpu)) if gpu and not ledger.is_portable() else 0,
+        arguments.state_of(arguments.default_generator(gpu))
+        if gpu and not ledger.is_portable()
+        else 0,
         hash(random.getstate()[1]),
         _numpy_state(),
     ]

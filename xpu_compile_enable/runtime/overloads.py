@@ -19,7 +19,9 @@ def forms_of(qualified_name: str) -> list[Form]:
     """The named overload, then its `out=` and in-place overloads that have their own kernels."""
     own = torch_private.schema_of(qualified_name)
     others = [*torch_private.schemas(own.name), *torch_private.schemas(f"{own.name}_")]
-    forms = [Form(schema) for schema in others if schema != own and inputs_of(schema) == inputs_of(own)]
+    forms = [
+        Form(schema) for schema in others if schema != own and inputs_of(schema) == inputs_of(own)
+    ]
     return [Form(own), *(form for form in forms if torch_private.has_kernel(form.name, "CPU"))]
 
 
@@ -44,7 +46,7 @@ class Form:
         self._keywords = [(a.name, a.default_value) for a in inputs if a.kwarg_only]
         self.outs = [argument.name for argument in schema.arguments if _is_out(argument)]
         self.results = len(schema.returns)
-        self.in_place = schema.name.endswith("_")
+        self.in_place = schema.name.endswith("_") and not schema.name.endswith("__")
         self.writes = self.in_place or bool(self.outs)
 
     def inputs(self, args: tuple[Any, ...], kwargs: Arguments) -> tuple[Any, ...]:

@@ -1,7 +1,7 @@
 """Chooses between a primitive's two forms: Triton kernels, and plain tensor operations.
 
-Most primitives' forms differ in the last bits. So the choice is settled at a variant's first call, and a
-later error is raised instead of switching forms. The exception is a first call inside a graph
+Most primitives' forms differ in the last bits. So the choice is settled at a variant's first call,
+and a later error is raised instead of switching forms. The exception is a first call inside a graph
 capture, where no self-check can run: that call takes Triton, and a later call settles the choice.
 """
 
@@ -42,7 +42,7 @@ class Primitive:
         variant: Callable[..., tuple[Hashable, ...]],  # the facts of a call that pick a kernel
         example: Callable[..., tuple[Any, ...]],  # builds small CPU arguments for a variant
         why_plain_is_faster: Callable[..., str | None] = lambda *_: None,  # None prefers Triton
-        same_bits: bool = False,  # the forms must agree in every bit, and that is checked on CUDA too
+        same_bits: bool = False,  # the forms must agree in every bit, and on CUDA too
     ) -> None:
         self.name, self.plain, self.variant, self.example = name, plain, variant, example
         self._import_triton, self._why_plain_is_faster = triton, why_plain_is_faster
@@ -77,7 +77,7 @@ class Primitive:
     def _choose(self, route: str, args: tuple[Any, ...]) -> Choice:
         if route == "torch":
             return _ASKED_FOR["torch"]
-        if args[0].is_cpu or _interpreting():
+        if args[0].is_cpu or is_interpreting():
             return _NO_GPU
         if reason := self._why_plain_is_faster(*args):
             return Choice("torch", reason)
@@ -93,7 +93,7 @@ class Primitive:
             return self.triton(*args)
 
     def _forced(self, first: Tensor, *args: Any) -> Any:
-        if first.is_cpu and not _interpreting():
+        if first.is_cpu and not is_interpreting():
             raise RuntimeError(
                 f'route="triton" runs on the CPU only with TRITON_INTERPRET=1; {_ADVICE}'
             )
@@ -137,7 +137,7 @@ class Primitive:
         return Choice("torch", f"{self.name} disagrees with the plain route")
 
 
-def _interpreting() -> bool:
+def is_interpreting() -> bool:
     return os.environ.get("TRITON_INTERPRET") == "1"
 
 

@@ -39,7 +39,10 @@ def copied(example: tuple[Any, ...], device: torch.device) -> list[Any]:
 
 
 def _are_identical(actual: Tensor, expected: Tensor) -> bool:
-    return torch.allclose(actual.cpu(), expected, rtol=0, atol=0, equal_nan=True)
+    """Devices give NaN different bits."""
+    actual = actual.cpu()
+    is_same = (actual == expected) & (actual.signbit() == expected.signbit())
+    return bool((is_same | (actual.isnan() & expected.isnan())).all())
 
 
 def _agree(actual: Any, expected: Any) -> bool:

@@ -34,6 +34,15 @@ def check_pixel_count(pixels: int) -> None:
         raise RuntimeError(f"one channel may have {MAX_PIXELS} pixels, not {pixels}")
 
 
+def memory_order(tensor: Tensor) -> list[int] | None:
+    """The dimensions from the outermost in memory to the innermost. None if there are gaps."""
+    order = [*range(tensor.dim())]
+    if tensor.is_contiguous():
+        return order
+    order.sort(key=tensor.stride, reverse=True)
+    return order if tensor.permute(order).is_contiguous() else None
+
+
 def is_channels_last(maps: Tensor) -> bool:
     """Whether the tensor has no gaps in memory, and the channels of a pixel lie side by side."""
     if maps.is_contiguous() or maps.dim() not in _CHANNELS_LAST:

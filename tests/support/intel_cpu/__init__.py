@@ -31,7 +31,7 @@ def install():
     from .driver import GPU, Driver
 
     simulate_xpu()
-    # With matrix units, the route "auto" takes the kernels with products. They run as scalar code here.
+    # With matrix units, the route "auto" takes the products' kernels. Here they are scalar code.
     properties = types.SimpleNamespace(**vars(torch.xpu.get_device_properties(0)) | GPU)
     matrix_units._driver_finds_them = lambda device: True
     torch.xpu._get_device_properties = lambda index: properties

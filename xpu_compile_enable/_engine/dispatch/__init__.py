@@ -13,9 +13,9 @@ from ..._core.settings import Settings
 from ..._core.undo import Undo
 from ...ops.call import Call
 from ...ops.family import Composite, Family, Operator
+from ...runtime.overloads import forms_of
 from ...runtime.plans import unplannable
 from . import composite, registration, second_derivative
-from ...runtime.overloads import forms_of
 from .serving import kernel_for, served
 
 __all__ = ["served", "take_over"]

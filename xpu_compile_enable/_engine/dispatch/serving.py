@@ -13,9 +13,9 @@ from ..._core import torch_private
 from ..._core.undo import Function
 from ...ops.call import Call
 from ...ops.family import Family, Operator
+from ...runtime.overloads import Form
 from ...runtime.plans import planned, step, unplannable
 from ...runtime.tensors import overlaps
-from ...runtime.overloads import Form
 
 _deterministic = torch.are_deterministic_algorithms_enabled
 

@@ -234,6 +234,6 @@ def glu_backward(grad: Tensor, x: Tensor, dim: int) -> Tensor:
     return torch.cat([grad * gate, grad * values * (1 - gate) * gate], dim)
 
 
-@pointwise(2)
-def dropout_backward(grad: Tensor, mask: Tensor, scale: float) -> Tensor:
+@pointwise(3)
+def dropout_backward(grad: Tensor, mask: Tensor, scale: Tensor) -> Tensor:
     return grad * mask * scale

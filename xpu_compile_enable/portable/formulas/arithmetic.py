@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from ..._core.undo import Function
+from ...runtime.floats import leading_bit
 from ..numerics import exponentials, roots
-from ..numerics.floats import leading_bit
 from ..rows import for_integers
 from ..suspension import suspended
 from .precision import pointwise
@@ -51,23 +51,19 @@ def _are_complex(*values: Any) -> bool:
     return all(isinstance(value, Tensor) and value.is_complex() for value in values)
 
 
-def _scaled(x: Tensor, factor: float) -> Tensor:
-    return x if factor == 1 else x * factor
+@pointwise(3)
+def add(a: Tensor, b: Tensor, alpha: Tensor) -> Tensor:
+    return a + b * alpha
 
 
-@pointwise(2)
-def add(a: Tensor, b: Tensor, alpha: float) -> Tensor:
-    return a + _scaled(b, alpha)
+@pointwise(3)
+def sub(a: Tensor, b: Tensor, alpha: Tensor) -> Tensor:
+    return a - b * alpha
 
 
-@pointwise(2)
-def sub(a: Tensor, b: Tensor, alpha: float) -> Tensor:
-    return a - _scaled(b, alpha)
-
-
-@pointwise(2)
-def rsub(a: Tensor, b: Tensor, alpha: float) -> Tensor:
-    return b - _scaled(a, alpha)
+@pointwise(3)
+def rsub(a: Tensor, b: Tensor, alpha: Tensor) -> Tensor:
+    return b - a * alpha
 
 
 def mul(a: Any, b: Any) -> Tensor:
@@ -112,14 +108,14 @@ def _is_on_the_wrong_side(rest: Tensor, divisor: Tensor) -> Tensor:
     return (rest != 0) & ((rest < 0) != (divisor < 0))
 
 
-@pointwise(3)
-def addcmul(x: Tensor, a: Tensor, b: Tensor, value: float) -> Tensor:
-    return x + _scaled(a, value) * b
+@pointwise(4)
+def addcmul(x: Tensor, a: Tensor, b: Tensor, value: Tensor) -> Tensor:
+    return x + a * value * b
 
 
-@pointwise(3)
-def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: float) -> Tensor:
-    return x + _scaled(a, value) / b
+@pointwise(4)
+def addcdiv(x: Tensor, a: Tensor, b: Tensor, value: Tensor) -> Tensor:
+    return x + a * value / b
 
 
 @pointwise(3)
@@ -162,9 +158,13 @@ _SIMPLE_POWERS: dict[Any, Function] = {
 power = pointwise(2)(exponentials.power)
 
 
+@pointwise(1)
+def _simple_power(base: Tensor, exponent: float) -> Tensor:
+    return _SIMPLE_POWERS[exponent](base)
+
+
 def power_by_number(base: Tensor, exponent: float) -> Tensor:
-    simple = _SIMPLE_POWERS.get(exponent)
-    return pointwise(1)(simple)(base) if simple else power(base, exponent)
+    return (_simple_power if exponent in _SIMPLE_POWERS else power)(base, exponent)
 
 
 @pointwise(1)

@@ -197,7 +197,9 @@ def _as_a_kernel(function: Any, *args: Any) -> Any:
 
 
 for _name, _function in {"attention": _forward, "attention_backward": _backward}.items():
-    _library.impl(f"portable_{_name}", partial(_as_a_kernel, _function), "CompositeExplicitAutograd")
+    _library.impl(
+        f"portable_{_name}", partial(_as_a_kernel, _function), "CompositeExplicitAutograd"
+    )
 torch.library.register_fake(_FORWARD, _shapes, lib=_library)
 torch.library.register_autograd(_FORWARD, _derivative, setup_context=_remember, lib=_library)
 torch.library.register_autograd(_BACKWARD, _no_second_derivative, lib=_library)

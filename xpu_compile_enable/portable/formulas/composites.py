@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ..._core.torch_private import find_operator
 from .precision import wide, working
 
-aten = torch.ops.aten
 _FEW_POINTS = 25  # as in stock: beyond this, distances come from a matrix product
 _ALWAYS, _NEVER = 1, 2  # cdist's codes for whether they do
 
@@ -76,7 +76,7 @@ def weight_norm(direction: Tensor, length: Tensor, dim: int) -> Tensor:
 def adaptive_pool(rank: int, x: Tensor, size: Sequence[int]) -> Tensor:
     if [*size] == [1] * rank and x.dim() - rank in (1, 2):
         return x.mean([*range(-rank, 0)], keepdim=True)
-    return (aten._adaptive_avg_pool2d if rank == 2 else aten._adaptive_avg_pool3d)(x, size)
+    return find_operator(f"aten::_adaptive_avg_pool{rank}d")(x, size)
 
 
 def grid_sample(x: Tensor, *options: Any) -> Tensor:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from ...primitives.products import Arrangement
 from ...runtime.tensors import laid_out, looks_channels_last
-from .precision import wide, widened
+from .precision import elementwise, widened
 from .products import contract
 
 Sizes = Sequence[int]
@@ -114,19 +114,27 @@ def _add_patches(patches: Tensor, window: Window, sides: Sizes) -> Tensor:
     by_axis = zip(sides, window.padding, window.reach(places))
     total = patches.new_zeros(images, channels, *[max(s + p, reach) for s, p, reach in by_axis])
     targets = _patches(total, window, places, 1)[0].movedim(1 + len(places), 1)
-    for number, tap in enumerate(itertools.product(*map(range, window.size))):
-        targets[(..., *tap)].add_(patches[:, :, number])
-    return total[(..., *[slice(pad, pad + side) for pad, side in zip(window.padding, sides)])]
+    taps: Iterable[Any] = itertools.product([...], *map(range, window.size))
+    for number, tap in enumerate(taps):
+        targets[tap].add_(patches[:, :, number])
+    for dim, (pad, side) in enumerate(zip(window.padding, sides), 2):
+        total = total.narrow(dim, pad, side)
+    return total
 
 
 def _weight_gradient(grad: Tensor, maps: Tensor, window: Window, groups: int) -> Tensor:
     places = grad.shape[2:]
     dims, by_channel = 1 + len(places), (0, *range(2, grad.dim()))
     order = 0, *range(1 + dims, 1 + 2 * dims), *range(1, 1 + dims)
-    taps = Arrangement(lambda x: _patches(x, window, places, groups).permute(order), dims, by_channel)
+    taps = Arrangement(
+        lambda x: _patches(x, window, places, groups).permute(order), dims, by_channel
+    )
     filters = Arrangement(lambda g: g.unflatten(1, (groups, -1)).movedim(0, 2), dims, by_channel)
     product = contract(_padded(maps, window, places), grad, taps, filters)
     return product.mT.reshape(grad.shape[1], maps.shape[1] // groups, *window.size)
+
+
+_plus = elementwise(torch.add)
 
 
 def _like(result: Tensor, maps: Tensor, weight: Tensor) -> Tensor:
@@ -165,7 +173,7 @@ def convolution(maps: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
         return NotImplemented
     result = (_spread if transposed else _correlate)(maps, weight, window, sides, groups)
     if bias is not None:
-        result = result + wide(bias).view(-1, *[1] * len(sides))
+        result = _plus(result, bias.view(-1, *[1] * len(sides)), dtype=maps.dtype)
     return _like(result, maps, weight)
 
 
@@ -197,7 +205,9 @@ def fold(
     if extra or min(places) < 1 or columns.shape[-1] != math.prod(places):
         return NotImplemented
     patches = columns.reshape(columns.shape[:-2].numel(), channels, math.prod(size), *places)
-    return _add_patches(patches, window, sides).reshape(*columns.shape[:-2], channels, *sides).clone()
+    return (
+        _add_patches(patches, window, sides).reshape(*columns.shape[:-2], channels, *sides).clone()
+    )
 
 
 @widened

@@ -89,7 +89,9 @@ def binary_cross_entropy(x: Tensor, target: Tensor, weight: Any, reduction: int)
 def binary_cross_entropy_backward(
     grad: Tensor, x: Tensor, target: Tensor, weight: Any, reduction: int
 ) -> Tensor:
-    return _spread(grad, _weighted((x - target) / ((1 - x) * x).clamp(min=1e-12), weight), reduction)
+    return _spread(
+        grad, _weighted((x - target) / ((1 - x) * x).clamp(min=1e-12), weight), reduction
+    )
 
 
 @promoted(2)
@@ -149,7 +151,9 @@ def ctc(log_probs: Tensor, targets: Tensor, *options: Any) -> Any:
     if not _fit_for_ctc(log_probs, targets, frames, labels, options[2]):
         return NotImplemented
     targets, blank = targets.to(log_probs.device, torch.int64), options[2]
-    frame_count, label_count, start = Options(frames, labels, blank, False).table(targets)[..., None]
+    frame_count, label_count, start = Options(frames, labels, blank, False).table(targets)[
+        ..., None
+    ]
     # A state is a label, or the blank before or after one.
     state = torch.arange(2 * max(labels) + 1, device=targets.device)
     exists = state <= 2 * label_count

@@ -13,6 +13,7 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
+from ..._core.torch_private import find_operator
 from ..rows import Call
 from .precision import wide
 
@@ -20,10 +21,12 @@ Tensors = Sequence[Tensor]
 Maybe = Optional[Tensor]
 
 _METHODS = {"maximum": "clamp_min", "minimum": "clamp_max"}
+_REDUCTIONS = ("max", "norm")
+_JOINED, _MOST_JOINED = 2**18, 128  # elements of one tensor, and tensors
 
 
 def for_each(call: Call) -> list[Tensor] | None:
-    """Serve a foreach operator by the operator of the same name, one tensor at a time."""
+    """Serve a foreach operator by the operator of the same name."""
     name = call.form.name.partition("_foreach_")[2].partition(".")[0].removesuffix("_")
     given = call.by_name()
     if isinstance(given.get("scalars"), Tensor):
@@ -32,8 +35,42 @@ def for_each(call: Call) -> list[Tensor] | None:
     if len(lengths) != 1 or 0 in lengths:
         return NotImplemented
     columns = [v if isinstance(v, list) else itertools.repeat(v) for v in given.values()]
-    results = [_one(name, call.form.in_place, *inputs) for inputs in zip(*columns)]
+    calls, results = [*zip(*columns)], []
+    for group in ([each] for each in calls) if name in _REDUCTIONS else _joinable(calls):
+        results += _all(name, call.form.in_place, group)
     return None if call.form.in_place else results
+
+
+def _joinable(calls: list[tuple[Any, ...]]) -> Iterator[list[tuple[Any, ...]]]:
+    """Runs of calls that can be one call, on their tensors laid end to end."""
+
+    def likeness(inputs: tuple[Any, ...]) -> Any:
+        tensors = [value for value in inputs if isinstance(value, Tensor)]
+        size = tensors[0].numel()
+        if size > _JOINED or not all(
+            t.shape == tensors[0].shape and t.is_contiguous() for t in tensors
+        ):
+            return object()
+        return [(v.dtype, v.device, not v.dim()) if isinstance(v, Tensor) else v for v in inputs]
+
+    for _, run in itertools.groupby(calls, likeness):
+        while group := [*itertools.islice(run, _MOST_JOINED)]:
+            yield group
+
+
+def _all(name: str, in_place: bool, calls: list[tuple[Any, ...]]) -> list[Tensor]:
+    if len(calls) == 1:
+        return [_one(name, in_place, *calls[0])]
+    columns = [*zip(*calls)]
+    likes = next(column for column in columns if isinstance(column[0], Tensor))
+    joined = [
+        torch.cat([t.view(-1) for t in c]) if isinstance(c[0], Tensor) else c[0] for c in columns
+    ]
+    parts = _one(name, in_place, *joined).split([like.numel() for like in likes])
+    results = [part.view(like.shape) for part, like in zip(parts, likes)]
+    if in_place:
+        find_operator("aten::_foreach_copy_")(likes, results)
+    return results
 
 
 def _one(name: str, in_place: bool, *inputs: Any) -> Tensor:
@@ -120,4 +157,6 @@ def update_scale(
     longer, grown = (streak + 1).masked_fill(failed, 0), scale * growth
     is_due = (longer == interval).reshape(())
     streak.copy_(longer.masked_fill(is_due, 0))
-    return scale.copy_((scale * backoff).where(failed, grown.where(is_due & grown.isfinite(), scale)))
+    return scale.copy_(
+        (scale * backoff).where(failed, grown.where(is_due & grown.isfinite(), scale))
+    )

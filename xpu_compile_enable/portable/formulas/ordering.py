@@ -51,7 +51,9 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     while len(waiting):
         block = waiting[:_BLOCK]
         overlaps = _overlaps(boxes[block], boxes[waiting]) > threshold
-        winners = torch.tensor(_unsuppressed(overlaps[:, : len(block)].tolist()), device=block.device)
+        winners = torch.tensor(
+            _unsuppressed(overlaps[:, : len(block)].tolist()), device=block.device
+        )
         kept.append(block[winners])
         waiting = waiting[_BLOCK:][~overlaps[winners, _BLOCK:].any(0)]
     return torch.cat(kept)

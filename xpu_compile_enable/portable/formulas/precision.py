@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._core.undo import Function
 from ...runtime.tensors import FLOATS
-from .. import elementwise
+from .. import fusing
 from ..refusing import NoPortableForm
 
 Decorator = Callable[[Function], Function]
@@ -50,20 +50,36 @@ def promoted(operands: int) -> Decorator:
     The function gets those as tensors of the working dtype on one device, even the numbers. If they
     are all integers, the result has the default dtype.
     """
-    return functools.partial(_with_promotion, operands, elementwise.whole)
+    return functools.partial(_with_promotion, operands, fusing.Step.on_tensors)
 
 
 def pointwise(operands: int) -> Decorator:
     """As `promoted`, for a function that computes each element from those in the same place."""
-    return functools.partial(_with_promotion, operands, elementwise.fastest)
+    return functools.partial(_with_promotion, operands, fusing.run)
 
 
 def _with_promotion(operands: int, run: Function, function: Function) -> Function:
     @functools.wraps(function)
     def rounding_once(*inputs: Any) -> Tensor:
         dtype, device = _promoted(inputs[:operands])
-        step = elementwise.Step(function, inputs[operands:], working(dtype), dtype)
+        step = fusing.Step(function, inputs[operands:], working(dtype), dtype)
         return run(step, [_on(device, value) for value in inputs[:operands]], device)
+
+    rounding_once.is_elementwise = run is fusing.run  # type: ignore[attr-defined]
+    return rounding_once
+
+
+def elementwise(function: Function) -> Function:
+    """For such a function within a formula, whose caller names the result's dtype.
+
+    The first operand is a tensor, and sets the working dtype. That is the default of the result.
+    """
+
+    @functools.wraps(function)
+    def rounding_once(first: Tensor, *others: Any, dtype: torch.dtype | None = None) -> Tensor:
+        inner = working(first.dtype)
+        step = fusing.Step(function, (), inner, dtype or inner)
+        return fusing.run(step, (first, *others), first.device)
 
     return rounding_once
 
@@ -79,7 +95,9 @@ def _promoted(operands: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
             break
     else:
         dtype = torch.get_default_dtype()
-    if any(isinstance(value, complex) for value in operands) or any(map(Tensor.is_complex, tensors)):
+    if any(isinstance(value, complex) for value in operands) or any(
+        map(Tensor.is_complex, tensors)
+    ):
         dtype = torch.promote_types(dtype, torch.complex64)
     return dtype, device
 

@@ -7,6 +7,7 @@ short sum, as in a transform of coordinates, may mix very different sizes. So it
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -15,13 +16,12 @@ from torch import Tensor
 from ...primitives import products
 from ...primitives.products import MATRICES, Arrangement
 from ...runtime.tensors import slices
+from ..routes import route_for
 from ..suspension import suspended
-from .precision import wide, widened, working
+from .precision import elementwise, wide, widened, working
 
 _SHORT = 16  # terms
 _TERMS_AT_ONCE = 2**22  # in float64
-
-route = "auto"  # the settings' route
 
 
 def contract(
@@ -39,16 +39,14 @@ def contract(
     if dtype == torch.float64:
         return _term_by_term(a.reshape(len(a), rows, 1, -1), b.reshape(len(b), 1, columns, -1))
     with suspended():
-        return products.multiply(left, right, of_left, of_right, route)
+        return products.multiply(left, right, of_left, of_right, route_for(left))
 
 
 def _in_order(a: Tensor, b: Tensor, terms: torch.Size) -> Tensor:
     spread = len(b), *[1] * (a.dim() - len(terms) - 1), -1
     with suspended():
-        steps = (
-            a[(..., *term)].unsqueeze(-1) * b[(..., *term)].view(spread)
-            for term in itertools.product(*map(range, terms))
-        )
+        places: Iterable[Any] = ((..., *term) for term in itertools.product(*map(range, terms)))
+        steps = (a[term].unsqueeze(-1) * b[term].view(spread) for term in places)
         total = next(steps)
         for step in steps:
             total += step
@@ -72,8 +70,20 @@ def _fit(a: Tensor, b: Tensor, dims: int) -> bool:
 
 def _plus(start: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     """As in BLAS, `start` is not read if `beta` is zero."""
-    result, spread = product if alpha == 1 else product * alpha, start.expand_as(product)
-    return (result.add(wide(spread), alpha=beta) if beta else result).to(start.dtype)
+    start.expand_as(product)  # it raises if `start` does not fit
+    if not beta:
+        return _scaled(product, alpha, dtype=start.dtype)
+    return _scaled_sum(product, alpha, start, beta, dtype=start.dtype)
+
+
+@elementwise
+def _scaled(product: Tensor, alpha: Tensor) -> Tensor:
+    return product * alpha
+
+
+@elementwise
+def _scaled_sum(product: Tensor, alpha: Tensor, start: Tensor, beta: Tensor) -> Tensor:
+    return product * alpha + start * beta
 
 
 def bmm(a: Tensor, b: Tensor) -> Tensor:

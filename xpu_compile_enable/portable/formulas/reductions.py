@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._core.undo import Function
 from ..numerics import sums
-from .precision import wide
+from .precision import elementwise, wide
 
 Dims = Optional[Sequence[int]]
 Dtype = Optional[torch.dtype]
@@ -45,10 +45,10 @@ def _given_as(x: Tensor, dtype: Dtype) -> Tensor:
 def total(x: Tensor, dims: Dims = None, keepdim: bool = False, dtype: Dtype = None) -> Tensor:
     x, along = _given_as(x, dtype), _dims(x, dims)
     if not (x.is_floating_point() or x.is_complex()):
-        return x.sum(dims, keepdim, dtype=dtype)
+        return x.sum(along, keepdim, dtype=dtype)
     if x.is_complex():
         return torch.complex(total(x.real, dims, keepdim), total(x.imag, dims, keepdim))
-    return _finished(sums.along(wide(x), along), along, keepdim, x.dtype)
+    return _finished(sums.along(x, along), along, keepdim, x.dtype)
 
 
 def total_of_numbers(x: Tensor, dims: Dims, keepdim: bool, dtype: Dtype) -> Tensor:
@@ -59,11 +59,20 @@ def mean(x: Tensor, dims: Dims = None, keepdim: bool = False, dtype: Dtype = Non
     x, along = _given_as(x, dtype), _dims(x, dims)
     if not x.is_floating_point():
         return NotImplemented
-    return _finished(mean_along(wide(x), along), along, keepdim, x.dtype)
+    return _finished(mean_along(x, along), along, keepdim, x.dtype)
 
 
 def mean_along(x: Tensor, dims: Sequence[int]) -> Tensor:
     return sums.along(x, dims) / _count(x, dims)
+
+
+@elementwise
+def squared_distance(x: Tensor, centre: Tensor) -> Tensor:
+    distance = x - centre
+    return distance * distance
+
+
+times = elementwise(torch.mul)
 
 
 def of_everything(reduction: Function) -> Function:
@@ -78,9 +87,9 @@ def spread(finish: Function, *, with_mean: bool) -> Function:
         if not x.is_floating_point():
             return NotImplemented
         along = _dims(x, dims)
-        centre = mean_along(wide(x), along)
+        centre = mean_along(x, along)
         freedom = max(_count(x, along) - (1 if correction is None else correction), 0)
-        variance = sums.along((x - centre).square(), along) / freedom
+        variance = sums.along(squared_distance(x, centre), along) / freedom
         results = [_finished(each, along, keepdim, x.dtype) for each in (finish(variance), centre)]
         return tuple(results) if with_mean else results[0]
 
@@ -155,21 +164,35 @@ def product(x: Tensor, dim: int | None, keepdim: bool, dtype: Dtype) -> Tensor:
     return _finished(running.narrow(dim, -1, 1) if along else running, along, keepdim, x.dtype)
 
 
-def _less_the_largest(x: Tensor, dim: int) -> tuple[Tensor, list[int]]:
-    x, along = wide(x).contiguous(), _dims(x, [dim])
-    return x - x.amax(along, keepdim=True) if x.numel() else x, along
+@elementwise
+def _weight(x: Tensor, top: Tensor) -> Tensor:
+    return (x - top).exp()
+
+
+@elementwise
+def _log_share(x: Tensor, top: Tensor, log_total: Tensor) -> Tensor:
+    return (x - top) - log_total
+
+
+_share = elementwise(torch.div)
+
+
+def _weights(x: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The largest values, each element's weight beside that, and the total weights."""
+    along = _dims(x, [dim])
+    top = x.amax(along, keepdim=True) if x.numel() else x
+    weights = _weight(x, top)
+    return top, weights, sums.along(weights, along)
 
 
 def softmax(x: Tensor, dim: int, to_float32: bool) -> Tensor:
-    shifted, along = _less_the_largest(x, dim)
-    weights = shifted.exp()
-    return (weights / sums.along(weights, along)).to(torch.float32 if to_float32 else x.dtype)
+    _, weights, total = _weights(x.contiguous(), dim)
+    return _share(weights, total, dtype=torch.float32 if to_float32 else x.dtype)
 
 
 def log_softmax(x: Tensor, dim: int, to_float32: bool) -> Tensor:
-    shifted, along = _less_the_largest(x, dim)
-    result = shifted - sums.along(shifted.exp(), along).log()
-    return result.to(torch.float32 if to_float32 else x.dtype)
+    top, _, total = _weights(x := x.contiguous(), dim)
+    return _log_share(x, top, total.log(), dtype=torch.float32 if to_float32 else x.dtype)
 
 
 def softmax_or_zeros(x: Tensor, dim: int, dtype: Dtype) -> Tensor:
@@ -178,14 +201,24 @@ def softmax_or_zeros(x: Tensor, dim: int, dtype: Dtype) -> Tensor:
     return softmax(_given_as(x, dtype), dim, False).masked_fill(is_masked, 0)
 
 
+@elementwise
+def _of_softmax(output: Tensor, grad: Tensor, expected: Tensor) -> Tensor:
+    return output * (grad - expected)
+
+
+@elementwise
+def _of_log_softmax(output: Tensor, grad: Tensor, total: Tensor) -> Tensor:
+    return grad - output.exp() * total
+
+
 def softmax_backward(grad: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    grad, output = wide(grad), wide(output)
-    return (output * (grad - sums.along(grad * output, _dims(grad, [dim])))).to(dtype).contiguous()
+    expected = sums.along(times(output, grad), _dims(grad, [dim]))
+    return _of_softmax(output, grad, expected, dtype=dtype).contiguous()
 
 
 def log_softmax_backward(grad: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    grad, output = wide(grad), wide(output)
-    return (grad - output.exp() * sums.along(grad, _dims(grad, [dim]))).to(dtype).contiguous()
+    total = sums.along(grad, _dims(grad, [dim]))
+    return _of_log_softmax(output, grad, total, dtype=dtype).contiguous()
 
 
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:

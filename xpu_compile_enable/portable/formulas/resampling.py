@@ -28,7 +28,9 @@ def _mapped(x: Tensor, by_axis: Sequence[Axis]) -> Tensor:
         for pixel, weight in zip(pixels.clamp(0, axis.inputs - 1).unbind(1), weights.unbind(1)):
             # A tap of weight zero lies outside the window, so an infinity there must not count.
             values = values + (lines.index_select(dim, pixel) * weight).where(weight != 0, 0)
-    return _like(values.round().clamp(0, 255) if x.dtype == torch.uint8 else values, x, len(by_axis))
+    return _like(
+        values.round().clamp(0, 255) if x.dtype == torch.uint8 else values, x, len(by_axis)
+    )
 
 
 def _like(result: Tensor, x: Tensor, rank: int) -> Tensor:
@@ -81,7 +83,9 @@ def nearest(offset: float, x: Tensor, size: Sizes, *scales: Any) -> Tensor:
     return _like(result, x, len(size))
 
 
-def nearest_backward(offset: float, grad: Tensor, size: Sizes, shape: Sizes, *scales: Any) -> Tensor:
+def nearest_backward(
+    offset: float, grad: Tensor, size: Sizes, shape: Sizes, *scales: Any
+) -> Tensor:
     result = wide(grad)
     for dim, (outputs, scale) in enumerate(zip(size, scales), 2):
         pixels = _nearest(offset, shape[dim], outputs, scale, grad.device)
@@ -100,7 +104,7 @@ def _windows(rank: int, x: Tensor, size: Sizes, step: Sizes, padding: Sizes, *op
     settings = [[*each] * (rank if len(each) == 1 else 1) for each in (size, step or size, padding)]
     if not _can_pool(x, rank) or any(len(each) != rank for each in settings) or divisor == 0:
         return None
-    found = []
+    found: list[Axis] = []
     for inputs, cells, stride, pad in zip(x.shape[-rank:], *settings):
         if min(cells, stride) < 1 or not 0 <= 2 * pad <= cells:
             return None

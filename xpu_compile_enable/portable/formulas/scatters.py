@@ -62,7 +62,8 @@ def _reduced(x: Tensor, places: Tensor, values: Tensor, how: str, with_own: bool
         own = own if with_own else own.masked_fill(counts > 0, how == "prod")
     if how == "prod":
         result = own.clone()
-        scatter_primitive.multiply(*[each[None, :, None] for each in (result, places, values)])
+        totals, index, factors = (each[None, :, None] for each in (result, places, values))
+        scatter_primitive.multiply(totals, index, factors)
     else:
         result = own + _sums(len(own), places, values[:, None])[:, 0]
     if how == "mean":
@@ -117,7 +118,9 @@ def index_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, *options: A
 
 def index_add(x: Tensor, dim: int, index: Tensor, source: Tensor, alpha: float) -> Tensor:
     terms = source if alpha == 1 else (source * alpha).to(source.dtype)
-    if not (x.dim() and source.numel() and scatter_arguments.fit_for_index_add(x, dim, index, source)):
+    if not (
+        x.dim() and source.numel() and scatter_arguments.fit_for_index_add(x, dim, index, source)
+    ):
         return index_reduce(x, dim, index, terms, "sum")
     lines, rows = x.movedim(dim, 0), terms.movedim(dim, 0).reshape(index.numel(), -1)
     total = _sums(len(lines), index.long().flatten(), rows).view(lines.shape)
@@ -197,7 +200,9 @@ def _maxima(bags: int, bag: Tensor, values: Tensor, rows: Tensor) -> tuple[Tenso
     """Each bag's maxima, and the first row that holds each. An empty bag has 0 and -1."""
     spread, shape = bag[:, None].expand_as(values), (bags, values.shape[1])
     maxima = values.new_zeros(shape).scatter_reduce(0, spread, values, "amax", include_self=False)
-    terms = torch.arange(len(bag), device=bag.device)[:, None].where(values == maxima[bag], len(bag))
+    terms = torch.arange(len(bag), device=bag.device)[:, None].where(
+        values == maxima[bag], len(bag)
+    )
     first = terms.new_full(shape, len(bag)).scatter_reduce(0, spread, terms, "amin")
     return maxima, F.pad(rows, (0, 1), value=-1)[first]
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .floats import FORMATS, only_float32, polynomial, times_two_to, two_to
+from ...runtime.floats import FORMATS
+from .floats import only_float32, polynomial, times_two_to, two_to
 from .pairs import Pair, exact_sum
 
 _LN_2 = Fraction("0.6931471805599453094172321214581765680755")

@@ -1,27 +1,16 @@
-"""The parts of a floating-point number, and polynomials."""
+"""Powers of two, and polynomials."""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Callable, NamedTuple
+from typing import Callable
 
 import torch
 from torch import Tensor
 
+from ...runtime.floats import FORMATS
 from ..refusing import NoPortableForm
-
-
-class Format(NamedTuple):
-    integer: torch.dtype  # of the same size
-    width: int  # the bits of the mantissa, without the leading one
-    bias: int  # of the exponent
-
-
-FORMATS = {
-    torch.float32: Format(torch.int32, 23, 127),
-    torch.float64: Format(torch.int64, 52, 1023),
-}
 
 
 def two_to(power: Tensor) -> Tensor:
@@ -34,12 +23,6 @@ def times_two_to(values: Tensor, power: Tensor) -> Tensor:
     """Multiply in two steps, so that the power may have twice the range of `two_to`."""
     half = (power * 0.5).floor()
     return values * two_to(half) * two_to(power - half)
-
-
-def leading_bit(values: Tensor) -> Tensor:
-    """The largest power of two that is not above each magnitude. NaN gives infinity."""
-    integer, width, bias = FORMATS[values.dtype]
-    return (values.view(integer) & (2 * bias + 1) << width).view(values.dtype)
 
 
 def polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:

@@ -9,7 +9,7 @@ from typing import Union
 import torch
 from torch import Tensor
 
-from .floats import FORMATS
+from ...runtime.floats import FORMATS
 
 Number = Union["Pair", Tensor, Fraction, float]
 

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ...runtime.floats import FORMATS
 from ..suspension import suspended
-from .floats import FORMATS
 
 
 def sqrt(x: Tensor) -> Tensor:

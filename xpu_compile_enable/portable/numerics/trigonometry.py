@@ -10,8 +10,9 @@ from typing import Callable
 import torch
 from torch import Tensor
 
+from ...runtime.floats import leading_bit
 from ..refusing import NoPortableForm
-from .floats import leading_bit, polynomial
+from .floats import polynomial
 from .pairs import Pair, exact_product, exact_sum
 
 _TWO_OVER_PI = 0xA2F9836E_4E441529_FC2757D1_F534DDC0_DB629599_3C439041_FE5163AB_DEBBC561  # / 2**256
@@ -106,7 +107,9 @@ def atan2(y: Tensor, x: Tensor) -> Tensor:
     opposite, adjacent = y.abs(), x.abs()
     # Only their ratio matters. With the larger one near 1, nothing below can overflow.
     unit = leading_bit(opposite.maximum(adjacent)).clamp(min=torch.finfo(x.dtype).tiny)
-    opposite, adjacent = ((side / unit).masked_fill(side.isinf(), 1) for side in (opposite, adjacent))
+    opposite, adjacent = (
+        (side / unit).masked_fill(side.isinf(), 1) for side in (opposite, adjacent)
+    )
     adjacent = adjacent.masked_fill((opposite == 0) & (adjacent == 0), 1)
     return _angle(Pair.of(opposite), Pair.of(adjacent), x.signbit()).copysign(y)
 

@@ -10,7 +10,6 @@ import functools
 from typing import Any, NamedTuple
 
 import torch
-import triton
 
 from ...runtime.matrix_units import twice_the_registers
 from .variants import Variant

@@ -13,7 +13,7 @@ _FEWEST = 16  # rows, columns and terms
 
 
 def can_multiply(*sizes: int) -> bool:
-    return min(sizes) >= _FEWEST and torch.backends.mkldnn.enabled and _is_fast_and_exact()
+    return min(sizes) >= _FEWEST and bool(torch.backends.mkldnn.enabled) and _is_fast_and_exact()
 
 
 def multiply(a: Tensor, b: Tensor) -> Tensor:

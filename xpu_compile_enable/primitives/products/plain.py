@@ -9,25 +9,27 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...runtime.tensors import slices
 from . import cpu_bytes
-from .rules import LARGEST_PRODUCT, LEVELS, TERMS_IN_INT32, Arrangement, shifts
+from .rules import LARGEST_PRODUCT, LEVELS, TERMS_IN_INT32, Arrangement, largest_finite, shifts
 
 _TERMS_IN_FLOAT32 = 2**24 // LARGEST_PRODUCT
 _TILE_ON_CPU, _TILE_ON_GPU = 2**18, 2**23  # elements: one fits a cache, the other bounds the memory
 _FEWEST_ROWS = 128  # of a tile, or its product would be slow
 
-Piece = tuple[slice, ...]
+Piece = tuple[Any, ...]  # a slice for each dimension
 
 
 def multiply(
     left: Tensor, right: Tensor, of_left: Arrangement, of_right: Arrangement, digits: int
 ) -> Tensor:
-    left_shift, right_shift = shifts(left, of_left, digits), shifts(right, of_right, digits)
+    left_shift = shifts(largest_finite(left, of_left.scaled_along), digits)
+    right_shift = shifts(largest_finite(right, of_right.scaled_along), digits)
     row_shift = of_left.by_row(left_shift, left).flatten(1)[:, :, None]
     column_shift = of_right.by_row(right_shift, right).flatten(1)[:, None]
     (groups, rows, _), columns = row_shift.shape, column_shift.shape[2]
@@ -98,14 +100,16 @@ def _levels_by_tile(
     dtype = torch.int64 if terms > TERMS_IN_INT32 and levels > 1 else dtype
 
     for groups in slices(len(a[0]), tile // (max(rows, columns) * width)):
-        of_b = [_side_by_side([digit[(groups, ..., *part)] for digit in b], part) for part in parts]
+        of_b = [_side_by_side([digit[groups][(..., *part)] for digit in b], part) for part in parts]
         for some, flat in _pieces(row_shape, max(tile // width, _FEWEST_ROWS)):
             shape = groups.stop - groups.start, flat.stop - flat.start, levels * columns
             sums = a[0].new_zeros(shape, dtype=dtype)
             for (part, others), (place, digit) in itertools.product(zip(parts, of_b), enumerate(a)):
                 kept = min(len(b), levels - place) * columns
                 matrix = _as_matrices(digit[(groups, *some, *part)], term_dims)
-                product = (cpu_bytes.multiply if in_bytes else torch.bmm)(matrix, others[:, :kept].mT)
+                product = (cpu_bytes.multiply if in_bytes else torch.bmm)(
+                    matrix, others[:, :kept].mT
+                )
                 sums[:, :, place * columns : place * columns + kept] += product.to(dtype)
             yield groups, flat, sums.unflatten(2, (levels, columns))
 

@@ -8,7 +8,7 @@ four highest levels are kept. With three, pretrained models' products were up to
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Callable, NamedTuple
+from typing import Any, Callable, NamedTuple
 
 import torch
 from torch import Tensor
@@ -33,15 +33,19 @@ class Arrangement(NamedTuple):
 
     def by_row(self, shift: Tensor, factor: Tensor) -> Tensor:
         """The factor's shifts as [groups, *rows]."""
-        return self.view(shift.expand_as(factor))[(..., *[0] * self.term_dims)]
+        first_term: Any = ..., *[0] * self.term_dims
+        return self.view(shift.expand_as(factor))[first_term]
 
 
-def shifts(factor: Tensor, arrangement: Arrangement, digits: int) -> Tensor:
-    """The power of two by which each value is multiplied, in a shape that broadcasts to them."""
-    largest = factor.nan_to_num(0, 0, 0).abs_().amax([*arrangement.scaled_along], keepdim=True)
+def largest_finite(factor: Tensor, dims: Sequence[int]) -> Tensor:
+    """The bits of the largest finite magnitudes, as those of a float32."""
+    return factor.nan_to_num(0, 0, 0).abs_().amax([*dims], keepdim=True).float().view(torch.int32)
+
+
+def shifts(largest: Tensor, digits: int) -> Tensor:
+    """The power of two by which values are multiplied, from the bits of the largest of them."""
     # A value just below a power of two counts as that power, or its first digit could round to 128.
-    exponent = (largest.float().view(torch.int32) + 2**17) >> 23
-    return (8 * digits + 125) - exponent.clamp_(min=32)
+    return (8 * digits + 125) - ((largest + 2**17) >> 23).clamp_(min=32)
 
 
 MATRICES = Arrangement(lambda factor: factor, 1, (2,))  # each row has a scale of its own

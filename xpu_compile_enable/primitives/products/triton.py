@@ -11,8 +11,9 @@ from ...runtime.matrix_units import twice_the_registers
 from ...runtime.memory import unfilled
 from ...runtime.tensors import slices
 from ...runtime.tuning import Tuning, blocks
+from ..totals import triton as totals
 from . import triton_cutting, triton_product
-from .rules import LEVELS, MOST_DIMS, TERMS_IN_INT32, Arrangement, shifts
+from .rules import LEVELS, MOST_DIMS, TERMS_IN_INT32, Arrangement, largest_finite, shifts
 
 _TERMS = 64  # the terms of a row of bytes are padded to a multiple of this
 _BYTES_AT_ONCE = 2**28  # of the left factor
@@ -34,8 +35,9 @@ class _Side(NamedTuple):
 
     @classmethod
     def of(cls, factor: Tensor, arrangement: Arrangement, digits: int) -> _Side:
-        view = arrangement.view(factor)
-        shift = arrangement.by_row(shifts(factor, arrangement, digits), factor)
+        view, dims = arrangement.view(factor), arrangement.scaled_along
+        find = totals.largest_finite if totals.Grid.of(factor, dims) else largest_finite
+        shift = arrangement.by_row(shifts(find(factor, dims), digits), factor)
         for _ in range(MOST_DIMS - arrangement.term_dims):
             view = view.unsqueeze(shift.dim())
         for _ in range(MOST_DIMS + 1 - shift.dim()):

@@ -13,7 +13,16 @@ from ...runtime.launching import Kernel
 
 
 @triton.jit
-def _offset(index: tl.tensor, size1: tl.tensor, size2: tl.tensor, size3: tl.tensor, pitch0: tl.tensor, pitch1: tl.tensor, pitch2: tl.tensor, pitch3: tl.tensor) -> tl.tensor:
+def _offset(
+    index: tl.tensor,
+    size1: tl.tensor,
+    size2: tl.tensor,
+    size3: tl.tensor,
+    pitch0: tl.tensor,
+    pitch1: tl.tensor,
+    pitch2: tl.tensor,
+    pitch3: tl.tensor,
+) -> tl.tensor:
     inner = index % size3 * pitch3 + index // size3 % size2 * pitch2
     outer = index // (size3 * size2)
     return inner + outer % size1 * pitch1 + outer // size1 * pitch0

@@ -54,7 +54,7 @@ def multiply_bytes(
     split, group = tile // across // down // groups, tile // across // down % groups
     row = tile // across % down * ROWS + tl.arange(0, ROWS)
     column = tile % across * COLUMNS + tl.arange(0, COLUMNS)
-    length = runs.to(tl.int64) * TERMS
+    length = tl.cast(runs, tl.int64) * TERMS
     a_plane, b_plane = length * groups * rows, length * groups * columns
     term = split * runs_per_split * TERMS + tl.arange(0, STEP)
     # Rows past the end repeat others, which is cheaper than a mask.
@@ -80,7 +80,7 @@ def multiply_bytes(
 
     inside = (row < rows)[:, None] & (column < columns)[None, :]
     if splits > 1:
-        level = groups.to(tl.int64) * rows * columns
+        level = tl.cast(groups, tl.int64) * rows * columns
         place = (group * rows + row).to(tl.int64)[:, None] * columns + column[None, :]
         target = partial + 4 * split * level + place
         tl.store(target, first, inside)
@@ -101,7 +101,7 @@ def join_splits(
     groups: int, all_rows: int, first_row: int, rows: int, columns: int, splits: int,
     DIGITS: tl.constexpr, BLOCK: tl.constexpr,
 ) -> None:
-    level = groups.to(tl.int64) * rows * columns
+    level = tl.cast(groups, tl.int64) * rows * columns
     place = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     inside = place < level
     first = tl.zeros((BLOCK,), tl.int64)

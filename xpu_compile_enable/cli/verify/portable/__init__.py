@@ -31,7 +31,9 @@ def judge(name: str, device: torch.device) -> Judgement:
         culprit = trail.first_to_differ(lambda: TRAININGS[name](device), expected["trail"])
     except Exception as error:
         return Judgement("raises", first_line(error))
-    cause = f"{culprit} is the first operator to differ" if culprit else "torch called other operators"
+    cause = (
+        f"{culprit} is the first operator to differ" if culprit else "torch called other operators"
+    )
     return Judgement("wrong", f"the digest is {found}, not {expected['digest']}: {cause}")
 
 

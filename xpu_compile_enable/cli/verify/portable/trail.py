@@ -35,7 +35,9 @@ def of(train: Callable[[], object]) -> str:
 def first_to_differ(train: Callable[[], object], trail: str) -> str | None:
     """The first operator that gives other results than the trail has for the same call."""
     known = {word[:_DIGITS]: word[_DIGITS:] for word in trail.split()}
-    return next((name for name, given, made in _calls(train) if known.get(given, made) != made), None)
+    return next(
+        (name for name, given, made in _calls(train) if known.get(given, made) != made), None
+    )
 
 
 def _calls(train: Callable[[], object]) -> list[tuple[str, str, str]]:

@@ -56,7 +56,9 @@ class _Detector(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.features(images)
-        maps = maps + F.grid_sample(maps, self.flow(maps).movedim(1, -1).tanh(), align_corners=False)
+        maps = maps + F.grid_sample(
+            maps, self.flow(maps).movedim(1, -1).tanh(), align_corners=False
+        )
         corners = torch.rand(30, 2, device=images.device) * 10
         boxes = torch.cat([corners, corners + torch.rand_like(corners) * 6 + 4], 1)
         scores = (torch.rand(30, device=images.device) * 4).floor()  # with ties

@@ -1,0 +1,106 @@
+"""The portable mode's fused formulas and its sums have the plain form's bits."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support.comparing import noise
+from support.portable import assert_same_bits, both_passes
+
+import xpu_compile_enable as xce
+from xpu_compile_enable.runtime.launching import Kernel
+
+pytestmark = [
+    pytest.mark.kernels,
+    pytest.mark.skipif(torch.__version__ < "2.9", reason="the portable mode needs torch 2.9"),
+    pytest.mark.filterwarnings("ignore::RuntimeWarning"),  # the interpreter's NumPy overflows
+]
+EDGES = torch.tensor(
+    [0, -0.0, torch.inf, -torch.inf, torch.nan, 1e-41, -1e-41, 100, -100, 1, 3, -3]
+)
+
+
+@pytest.fixture
+def kernels_of(device, monkeypatch):
+    """Requires the plain form's bits in both passes, and gives the kernels that ran."""
+    names, launch = set(), Kernel.__call__
+
+    def noting(kernel, *args, **options):
+        names.add(kernel.jit.fn.__name__)
+        launch(kernel, *args, **options)
+
+    def kernels_of(function, *inputs):
+        inputs = [each.detach().requires_grad_(each.is_floating_point()) for each in inputs]
+        with xce.enabled(portable=True, route="triton"):
+            actual = both_passes(function, *inputs, place=lambda x: x.to(device, copy=True))
+        with xce.enabled(portable=True, route="torch"):
+            expected = both_passes(function, *inputs)
+        assert_same_bits(actual, expected)
+        assert actual[0].stride() == expected[0].stride()
+        return names
+
+    monkeypatch.setattr(Kernel, "__call__", noting)
+    return kernels_of
+
+
+def with_edges(dtype=torch.float32):
+    return torch.cat([EDGES, noise(200).float() * 3]).to(dtype)
+
+
+ONE_OPERAND = [
+    "gelu", "silu", "mish", "hardswish", "softplus", "elu", "sigmoid", "tanh", "log", "rsqrt",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("name", ONE_OPERAND)
+def test_a_function_of_one_operand(kernels_of, name):
+    function = getattr(torch, name, None) or getattr(F, name)
+    assert f"fused_{name}" in kernels_of(function, with_edges())
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+def test_half_precision_is_rounded_once(kernels_of, dtype):
+    assert "fused_add" in kernels_of(lambda x: x.add(x.flip(0), alpha=0.3) * 7e3, with_edges(dtype))
+
+
+def test_each_pair_of_edges_is_divided_rightly(kernels_of):
+    assert "fused_addcdiv" in kernels_of(lambda a, b: a.addcdiv(a, b), EDGES, EDGES[:, None])
+
+
+def test_a_product_is_never_fused_with_a_sum(kernels_of):
+    inputs = (noise(300, seed=seed).float() for seed in range(3))
+    assert "fused_addcmul" in kernels_of(lambda *x: torch.addcmul(*x, value=0.7), *inputs)
+
+
+@pytest.mark.parametrize("shape", [(), (5,), (4, 1), (3, 1, 1), (3, 1, 5), (3, 4, 5)], ids=str)
+def test_an_operand_that_is_spread_or_lies_otherwise(kernels_of, shape):
+    x, other = noise(4, 5, 3).float().movedim(2, 0), noise(*shape or [1]).float().view(shape)
+    assert "fused_lerp" in kernels_of(lambda a, b: torch.lerp(a, b, 0.3), x, other)
+
+
+def test_a_formula_that_reads_a_table_stays_plain(kernels_of):
+    assert not any("sin" in name for name in kernels_of(torch.sin, with_edges()))
+
+
+NORMS = {
+    "layer_norm": lambda x, w: F.layer_norm(x.flatten(2).mT, [6], w, w),
+    "group_norm": lambda x, w: F.group_norm(x, 2, w, w),
+    "batch_norm": lambda x, w: F.batch_norm(x, w.detach() * 1, w.detach() * 1, w, w, True),
+    "softmax": lambda x, w: x.softmax(1) + x.log_softmax(3),
+}
+
+
+@pytest.mark.parametrize("name", NORMS)
+def test_a_norm(kernels_of, name):
+    maps = noise(2, 6, 3, 5).float().contiguous(memory_format=torch.channels_last)
+    assert "_take_tiles" in kernels_of(NORMS[name], maps, noise(6).float())
+
+
+@pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 2), (0, 1, 2)], ids=str)
+def test_a_sum_of_more_tiles_than_one_program_takes(kernels_of, monkeypatch, dims):
+    from xpu_compile_enable.primitives.totals import triton
+
+    monkeypatch.setattr(triton, "_TILES", 2)
+    terms = (noise(2, 35, 270) * (noise(2, 35, 270, seed=1) * 9).exp()).float()
+    if len(dims) < 3:
+        terms[0, 0, :12], terms[1, 5] = EDGES, terms[1, 5] * 1e-42
+    assert "_round" in kernels_of(lambda x: x.sum(dims), terms)

@@ -1,0 +1,115 @@
+"""Batch normalisation, whole and in the steps of SyncBatchNorm."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch import Tensor
+
+from ..numerics import sums
+from .norms import Maybe, inverse_spread, normalised, projected, spread, statistics
+from .precision import elementwise, wide
+from .reductions import times
+
+
+def _by_channel(x: Tensor) -> tuple[list[int], list[int]]:
+    """The dimensions that are reduced, and the shape in which a channel's value spreads."""
+    return [0, *range(2, x.dim())], [x.shape[1], *[1] * (x.dim() - 2)]
+
+
+@elementwise
+def _blended(value: Tensor, running: Tensor, kept: Tensor, momentum: Tensor) -> Tensor:
+    return running * kept + value * momentum
+
+
+def _follow(running: Maybe, value: Tensor, momentum: float) -> None:
+    if running is not None:
+        running.copy_(_blended(value.reshape(running.shape), running, 1 - momentum, momentum))
+
+
+def forward(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> tuple[Tensor, ...]:
+    running_mean, running_variance, is_training, momentum, eps = options
+    for tensor in (weight, bias, running_mean, running_variance):
+        if tensor is not None and tensor.numel() != x.shape[1]:
+            raise RuntimeError(f"batch_norm has {x.shape[1]} channels, not {tensor.numel()}")
+    if is_training:
+        mean, variance = (each.flatten() for each in statistics(x, _by_channel(x)[0]))
+        if count := x.numel() // max(x.shape[1], 1):
+            _follow(running_mean, mean, momentum)
+            _follow(running_variance, variance * count / (count - 1), momentum)
+    elif running_mean is None or running_variance is None:
+        raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
+    else:
+        mean, variance = running_mean, running_variance
+    scale = inverse_spread(variance, eps)
+    output = elemt(x, weight, bias, mean, scale, eps)
+    return (
+        (output, mean, scale) if is_training else (output, scale.new_empty(0), scale.new_empty(0))
+    )
+
+
+def backward(grad: Tensor, x: Tensor, weight: Maybe, *options: Any) -> tuple[Maybe, ...]:
+    running_mean, running_variance, mean, scale, is_training, eps, wanted = options
+    dims, shape = _by_channel(x)
+    if not is_training:
+        mean, scale = running_mean, inverse_spread(running_variance, eps)
+    normal = normalised(x, mean.reshape(shape), scale.reshape(shape), -0.0)
+    of_weight, of_bias = sums.along(times(normal, grad), dims), sums.along(grad, dims)
+    factor, count = _factor(scale, weight, shape), x.numel() // max(x.shape[1], 1)
+    if is_training:
+        of_x = projected(normal, grad, of_bias / count, of_weight / count, factor, dtype=x.dtype)
+    else:
+        of_x = times(grad, factor, dtype=x.dtype)
+    dtype = (x if weight is None else weight).dtype
+    found = of_x, of_weight.flatten().to(dtype), of_bias.flatten().to(dtype)
+    return tuple(gradient if is_wanted else None for gradient, is_wanted in zip(found, wanted))
+
+
+def _factor(scale: Tensor, weight: Maybe, shape: list[int]) -> Tensor:
+    return (scale if weight is None else times(scale, weight.flatten())).reshape(shape)
+
+
+# The steps of SyncBatchNorm, under torch's names. Between them, the ranks exchange their results.
+
+
+def stats(x: Tensor, eps: float) -> tuple[Tensor, Tensor]:
+    mean, variance = statistics(x, _by_channel(x)[0])
+    return mean.flatten(), inverse_spread(variance, eps).flatten()
+
+
+def gather_stats_with_counts(
+    _: Tensor, means: Tensor, scales: Tensor, *options: Any
+) -> tuple[Tensor, Tensor]:
+    running_mean, running_variance, momentum, eps, counts = options
+    counts = counts.to(means.dtype)[:, None]
+    count, variances = counts.sum(), (scales**-2 - eps).where(counts > 0, 0)
+    mean = (means * counts).sum(0) / count
+    variance = ((variances + (means - mean).square()) * counts).sum(0) / count
+    _follow(running_mean, mean, momentum)
+    _follow(running_variance, variance * count / (count - 1), momentum)
+    return mean, inverse_spread(variance, eps)
+
+
+def elemt(
+    x: Tensor, weight: Maybe, bias: Maybe, mean: Tensor, scale: Tensor, _eps: float
+) -> Tensor:
+    shape = _by_channel(x)[1]
+    factor, offset = _factor(scale, weight, shape), spread(None, bias, shape)[1]
+    return normalised(x, mean.reshape(shape), factor, offset, dtype=x.dtype)
+
+
+def backward_reduce(
+    grad: Tensor, x: Tensor, mean: Tensor, scale: Tensor, weight: Maybe, *_: bool
+) -> tuple[Tensor, ...]:
+    (dims, shape), grad, dtype = _by_channel(x), wide(grad), (x if weight is None else weight).dtype
+    total, along_input = grad.sum(dims), (grad * (wide(x) - mean.view(shape))).sum(dims)
+    return total, along_input, (along_input * scale).to(dtype), total.to(dtype, copy=True)
+
+
+def backward_elemt(
+    grad: Tensor, x: Tensor, mean: Tensor, scale: Tensor, weight: Maybe, *totals: Tensor
+) -> Tensor:
+    shape, (total, along_input, counts) = _by_channel(x)[1], totals
+    means = ((each / counts.sum()).view(shape) for each in (total, along_input * scale))
+    normal = normalised(x, mean.view(shape), scale.view(shape), -0.0)
+    return projected(normal, grad, *means, _factor(scale, weight, shape), dtype=x.dtype)

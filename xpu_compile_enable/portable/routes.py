@@ -1,0 +1,14 @@
+"""Which form of a primitive the portable mode asks for. Both have the same bits."""
+
+from __future__ import annotations
+
+from torch import Tensor
+
+from ..runtime.routes import is_interpreting
+
+chosen = "auto"  # in the settings
+
+
+def route_for(tensor: Tensor) -> str:
+    """The mode covers the CPU too, where a GPU's route does not apply."""
+    return "torch" if tensor.is_cpu and not (chosen == "triton" and is_interpreting()) else chosen

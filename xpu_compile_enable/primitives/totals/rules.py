@@ -1,0 +1,52 @@
+"""The unit in which terms are counted, and how a kernel sees a tensor."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ...runtime.tensors import memory_order
+
+BITS = 38  # of the largest term
+ROOM = 2 ** (62 - BITS)  # a sum of twice as many terms gives up a bit for each doubling
+
+
+def bits_given_up(terms: int) -> int:
+    return max((terms // ROOM).bit_length() - 1, 0)
+
+
+class Grid(NamedTuple):
+    """A tensor as [batches, rows, columns] in memory.
+
+    With `sums_rows`, each row is summed over its columns and the batches. Otherwise each column of
+    each batch is summed.
+    """
+
+    batches: int
+    rows: int
+    columns: int
+    sums_rows: bool
+
+    @classmethod
+    def of(cls, tensor: Tensor, dims: Sequence[int]) -> Grid | None:
+        """None if the tensor has gaps, or if summed and kept dimensions alternate more often."""
+        order = memory_order(tensor)
+        if order is None or tensor.numel() >= 2**31:
+            return None
+        long = (dim for dim in order if tensor.shape[dim] > 1)
+        runs = [
+            (is_summed, math.prod(tensor.shape[dim] for dim in run))
+            for is_summed, run in itertools.groupby(long, lambda dim: dim in dims)
+        ]
+        if not 0 < len(runs) <= 3:
+            return None
+        *_, batches, rows, columns = 1, 1, *[size for _, size in runs]
+        return cls(batches, rows, columns, sums_rows=runs[-1][0])
+
+    @property
+    def sums(self) -> int:
+        return self.rows if self.sums_rows else self.batches * self.columns

@@ -1,0 +1,143 @@
+"""Sums in fixed point, in three kernels: find the units, add the integers, and round.
+
+Programs combine their shares with integer atomics, whose order cannot matter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from ...runtime.launching import Kernel
+from ...runtime.memory import unfilled
+from ...runtime.tensors import memory_order
+from ...runtime.tuning import Tuning, blocks
+from .rules import BITS, Grid, bits_given_up
+
+_TILE = Tuning(
+    nvidia=dict(ROWS=16, COLUMNS=128, num_warps=4), intel=dict(ROWS=8, COLUMNS=32, num_warps=8)
+)
+_ROUNDING = Tuning(nvidia=dict(BLOCK=256, num_warps=4), intel=dict(BLOCK=128, num_warps=4))
+_TILES = 16  # that one program takes, at most
+
+
+def along(terms: Tensor, dims: Sequence[int]) -> Tensor:
+    grid, scratch = _survey(terms, dims)
+    lowered = BITS - 1 - bits_given_up(terms.numel() // grid.sums)
+    _launch(terms, scratch, grid, lowered, adds=True)
+    totals, settings = (
+        unfilled([grid.sums], torch.float32, terms.device),
+        _ROUNDING.on(terms.device),
+    )
+    _round(
+        (blocks(grid.sums, settings["BLOCK"]), 1), scratch, totals, grid.sums, lowered, **settings
+    )
+    return _by_place(totals, terms, dims)
+
+
+def largest_finite(values: Tensor, dims: Sequence[int]) -> Tensor:
+    """The bits of the largest finite magnitude, as those of a float32. It needs a `Grid`."""
+    return _by_place(_survey(values, dims)[1][0].int(), values, dims)
+
+
+def _survey(terms: Tensor, dims: Sequence[int]) -> tuple[Grid, Tensor]:
+    """For each sum, the scratch has its largest term, its infinities, and room for its total."""
+    grid = Grid.of(terms, dims)
+    assert grid
+    scratch = terms.new_zeros(3, grid.sums, dtype=torch.int64)
+    _launch(terms, scratch, grid, 0, adds=False)
+    return grid, scratch
+
+
+def _by_place(flat: Tensor, terms: Tensor, dims: Sequence[int]) -> Tensor:
+    """Give values that lie in the order of the terms' memory the shape of the sums."""
+    shape = [1 if dim in dims else size for dim, size in enumerate(terms.shape)]
+    strides, pitch = [0] * len(shape), 1
+    for dim in reversed(memory_order(terms) or ()):
+        strides[dim], pitch = pitch, pitch * shape[dim]
+    return flat.as_strided(shape, strides)
+
+
+def _launch(terms: Tensor, scratch: Tensor, grid: Grid, lowered: int, *, adds: bool) -> None:
+    settings = _TILE.on(terms.device)
+    down = blocks(grid.rows, settings["ROWS"] * (1 if grid.sums_rows else _TILES))
+    across = blocks(grid.columns, settings["COLUMNS"] * (_TILES if grid.sums_rows else 1))
+    _take_tiles(
+        (grid.batches * down * across, 1), terms, scratch,
+        grid.rows, grid.columns, grid.sums, down, across, lowered,
+        ADDS=adds, AXIS=int(grid.sums_rows), TILES=_TILES, **settings,
+    )  # fmt: skip
+
+
+@triton.jit
+def _unit_field(largest: tl.tensor, lowered: tl.tensor) -> tl.tensor:
+    """The exponent's field of a sum's unit."""
+    return tl.maximum((largest >> 23).to(tl.int32) - lowered, 1)
+
+
+# fmt: off
+@Kernel.specialised_on("columns")
+def _take_tiles(
+    terms: tl.tensor, scratch: tl.tensor,
+    rows: int, columns: int, sums: int, down: int, across: int, lowered: int,
+    ADDS: tl.constexpr, AXIS: tl.constexpr, TILES: tl.constexpr,
+    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:
+    """Add the terms as integers, or first find the largest, and which infinities there are."""
+    program = tl.program_id(0)
+    batch = program // across // down
+    top = program // across % down * ROWS * (1 if AXIS else TILES)
+    left = program % across * COLUMNS * (TILES if AXIS else 1)
+    row, column = top + tl.arange(0, ROWS), left + tl.arange(0, COLUMNS)
+    if AXIS:
+        slot, exists, steps = row, row < rows, tl.cdiv(columns - left, COLUMNS)
+    else:
+        slot, exists, steps = batch * columns + column, column < columns, tl.cdiv(rows - top, ROWS)
+    if ADDS:
+        field = 254 - _unit_field(tl.load(scratch + slot, exists, 0), lowered)
+        scale = tl.expand_dims((field << 23).to(tl.float32, bitcast=True), AXIS)
+    wholes = tl.zeros((ROWS, COLUMNS), tl.int64)
+    largest = tl.zeros((ROWS, COLUMNS), tl.int32)
+    specials = tl.zeros_like(largest)
+
+    for step in range(tl.minimum(steps, TILES)):
+        y = row[:, None] + (0 if AXIS else step * ROWS)
+        x = column[None, :] + (step * COLUMNS if AXIS else 0)
+        value = tl.load(terms + (batch * rows + y) * columns + x, (y < rows) & (x < columns), 0)
+        value = value.to(tl.float32)
+        size = value.to(tl.int32, bitcast=True) & 0x7FFFFFFF
+        is_finite = size < 0x7F800000
+        if ADDS:
+            wholes += (tl.where(is_finite, value, 0.0) * scale).to(tl.int64)
+        else:
+            largest = tl.maximum(largest, tl.where(is_finite, size, 0))
+            # 1 stands for infinity, 2 for its negative, and both for NaN.
+            specials |= tl.where(is_finite, 0, tl.where(value > 0, 1, tl.where(value < 0, 2, 3)))
+
+    if ADDS:
+        tl.atomic_add(scratch + 2 * sums + slot, tl.sum(wholes, AXIS), exists, sem="relaxed")
+    else:
+        tl.atomic_max(scratch + slot, tl.max(largest, AXIS).to(tl.int64), exists, sem="relaxed")
+        found = (tl.max(specials & 1, AXIS) | tl.max(specials & 2, AXIS)).to(tl.int64)
+        tl.atomic_or(scratch + sums + slot, found, exists & (found != 0), sem="relaxed")
+# fmt: on
+
+
+@Kernel
+def _round(
+    scratch: tl.tensor, totals: tl.tensor, sums: int, lowered: int, BLOCK: tl.constexpr
+) -> None:
+    slot = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    exists = slot < sums
+    field = _unit_field(tl.load(scratch + slot, exists, 0), lowered)
+    total = tl.load(scratch + 2 * sums + slot, exists, 0).to(tl.float32)
+    total *= (field << 23).to(tl.float32, bitcast=True)
+    specials = tl.load(scratch + sums + slot, exists, 0)
+    special = tl.where(
+        specials == 1, float("inf"), tl.where(specials == 2, -float("inf"), float("nan"))
+    )
+    tl.store(totals + slot, tl.where(specials == 0, total, special), exists)
