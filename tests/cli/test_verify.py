@@ -46,7 +46,7 @@ def test_every_patch_that_a_user_can_feel_has_a_row():
     need_triton = {"compiled_scans", "compiled_tuning", "compiled_flex_attention"}
     need_triton |= {"compiled_threads", "outer_product"}
     names = {patch.name for patch in xce.status()} - only_for_the_torchvision_route - need_triton
-    assert {check.patch for check in checks.CHECKS} == names
+    assert {check.patch for check in checks.CHECKS} | {"portable"} == names
 
 
 @pytest.mark.parametrize(

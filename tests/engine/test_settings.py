@@ -13,7 +13,7 @@ def read(**arguments):
 
 
 def test_defaults():
-    assert read() == ({"xpu"}, set(), "auto")
+    assert read() == ({"xpu"}, set(), "auto", False)
 
 
 @pytest.mark.parametrize(
@@ -33,21 +33,26 @@ def test_ways_to_name_devices(devices):
 
 
 def test_one_value_stands_for_a_list():
-    assert read(devices=torch.device("cpu"), skip="ROI-Align") == ({"cpu"}, {"roi_align"}, "auto")
+    assert read(devices=torch.device("cpu"), skip="ROI-Align") == (
+        {"cpu"},
+        {"roi_align"},
+        "auto",
+        False,
+    )
 
 
 def test_an_argument_outranks_its_variable_and_only_that(monkeypatch):
     monkeypatch.setenv("XPU_COMPILE_ENABLE_DEVICES", '"CUDA, cpu"')
     monkeypatch.setenv("XPU_COMPILE_ENABLE_SKIP", "nll_loss")
     monkeypatch.setenv("XPU_COMPILE_ENABLE_ROUTE", " Torch ")
-    assert read() == ({"cuda", "cpu"}, {"nll_loss"}, "torch")
-    assert read(skip=(), route="auto") == ({"cuda", "cpu"}, set(), "auto")
+    assert read() == ({"cuda", "cpu"}, {"nll_loss"}, "torch", False)
+    assert read(skip=(), route="auto") == ({"cuda", "cpu"}, set(), "auto", False)
 
 
 def test_an_empty_variable_is_unset(monkeypatch):
     for name in ("", "_DEVICES", "_SKIP", "_ROUTE"):
         monkeypatch.setenv(f"XPU_COMPILE_ENABLE{name}", " ")
-    assert read() == ({"xpu"}, set(), "auto")
+    assert read() == ({"xpu"}, set(), "auto", False)
     assert settings.auto_activation_is_on()
 
 

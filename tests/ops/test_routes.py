@@ -27,7 +27,7 @@ def toy(xpu, monkeypatch):
     monkeypatch.setattr(choices, "settled", {})
     monkeypatch.setattr(choices, "fallbacks", {})
     monkeypatch.setattr(log, "_given", set())
-    monkeypatch.setattr(routes, "_interpreting", lambda: False)
+    monkeypatch.setattr(routes, "is_interpreting", lambda: False)
     monkeypatch.setattr(routes, "_is_simulated", lambda device: False)
     monkeypatch.setattr(triton, "__version__", "3.4.0")
     monkeypatch.setattr(triton.backends, "backends", {"intel": None})
@@ -159,7 +159,7 @@ def test_auto_falls_back_and_triton_raises_when_it_cannot_build(xpu, run_python,
 
 
 def test_triton_on_the_cpu_says_what_it_needs(monkeypatch):
-    monkeypatch.setattr(routes, "_interpreting", lambda: False)
+    monkeypatch.setattr(routes, "is_interpreting", lambda: False)
     with (
         pytest.raises(RuntimeError, match="only with TRITON_INTERPRET=1"),
         Ours("cpu", "triton", ("roi_align",)).running(),

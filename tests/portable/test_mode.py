@@ -16,6 +16,8 @@ from xpu_compile_enable.portable.refusing import NoPortableForm
 
 X = torch.linspace(-5, 5, 1001)
 SPARSE = X.to_sparse()
+# As TORCH_LIBRARY makes one. It has to stay, or `torch.export` trips over its operator later.
+NATIVE = torch._C._dispatch_library("FRAGMENT", "later", "")
 is_old = torch.__version__ < "2.9"
 
 
@@ -114,8 +116,7 @@ def test_a_refusal_names_the_operator_and_the_users_line(portable, words):
 
 
 def test_a_library_that_loads_later_is_refused_unless_it_is_written_in_python(portable):
-    native = torch._C._dispatch_library("FRAGMENT", "later", "")  # as TORCH_LIBRARY defines one
-    native.define("native(Tensor x) -> Tensor")
+    NATIVE.define("native(Tensor x) -> Tensor")
     with pytest.raises(NoPortableForm, match="later::native has no portable form"):
         torch.ops.later.native(X)
 
