@@ -26,6 +26,7 @@ def test_no_target_has_two_rows():
 
 def test_every_row_is_attached_somewhere():
     code = "".join(text for path, text in SOURCES.items() if path.name != "table.py")
+    code += (PACKAGE / "compare" / "hooks.py").read_text("utf-8")
     assert [name for name in HOOKS if f'"{name}"' not in code] == []
 
 

@@ -12,6 +12,7 @@ from support.portable import assert_same_bits, both_passes
 
 import xpu_compile_enable as xce
 from xpu_compile_enable.primitives import products
+from xpu_compile_enable.primitives.products import rules
 from xpu_compile_enable.runtime import choices
 
 pytestmark = [
@@ -48,23 +49,41 @@ def test_a_batch_of_matrices(device, dtype):
 CONVOLUTIONS = {
     "groups": (partial(F.conv2d, padding=1, groups=2), (2, 6, 5, 6), (8, 3, 3, 3)),
     "strided": (partial(F.conv2d, stride=2, dilation=(1, 2)), (2, 3, 7, 9), (20, 3, 3, 2)),
+    "many channels": (partial(F.conv2d, padding=(1, 3)), (1, 64, 3, 2), (24, 64, 2, 2)),
+    "many images": (partial(F.conv1d, stride=2, padding=1), (56, 8, 7), (8, 8, 3)),
+    "one tap": (partial(F.conv2d, stride=(2, 1), padding=(1, 0)), (2, 24, 5, 3), (32, 24, 1, 1)),
+    "depthwise": (partial(F.conv2d, padding=2, groups=8), (2, 8, 5, 4), (8, 1, 5, 5)),
     "volumes": (partial(F.conv3d, padding=1), (2, 3, 2, 3, 4), (3, 3, 2, 2, 2)),
-    "transposed": (partial(F.conv_transpose1d, stride=2), (2, 18, 9), (18, 7, 3)),
+    "transposed": (partial(F.conv_transpose1d, stride=2), (2, 18, 9), (18, 18, 3)),
 }
 
 
+@pytest.mark.parametrize("is_channels_last", [False, True])
 @pytest.mark.parametrize("name", CONVOLUTIONS)
-def test_a_convolution(device, name):
+def test_a_convolution(device, name, is_channels_last):
     convolve, maps, weight = CONVOLUTIONS[name]
-    maps = (
-        learned(maps[0], *maps[2:], maps[1]).movedim(-1, 1) if name == "groups" else learned(*maps)
-    )
-    require_the_plain_bits(device, convolve, maps, learned(*weight))
+    maps = learned(*maps).detach()
+    maps = maps.movedim(1, -1).contiguous().movedim(-1, 1) if is_channels_last else maps
+    inputs = maps.requires_grad_(), learned(*weight), learned(weight[0])
+    require_the_plain_bits(device, convolve, *inputs)
+
+
+@pytest.mark.parametrize("terms", [5, 24, 1100])
+def test_a_bias_is_added_before_the_one_rounding(device, terms):
+    inputs = (learned(*shape, dtype=torch.bfloat16) for shape in [(9, terms), (16, terms), [16]])
+    require_the_plain_bits(device, F.linear, *inputs)
+
+
+def test_factors_with_gaps_and_repeats(device):
+    def product(a, b):
+        return a[:, ::2] @ b[:1].expand(1050, -1)
+
+    require_the_plain_bits(device, product, learned(3, 2100).detach(), learned(2, 8).detach())
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_a_long_sum_with_its_further_digit(device, monkeypatch, dtype):
-    monkeypatch.setattr(products, "LONG", 64)
+    monkeypatch.setattr(rules, "LONG", 64)
     require_the_plain_bits(
         device, torch.mm, learned(9, 700, dtype=dtype), learned(700, 5, dtype=dtype)
     )
@@ -82,13 +101,6 @@ def test_a_sum_too_long_for_int32(device, monkeypatch):
     assert found[0, 0].item() == pytest.approx(length * worst**2, rel=1e-6)
 
 
-def test_rows_that_are_cut_in_several_pieces(device, monkeypatch):
-    monkeypatch.setattr(products._triton(), "_BYTES_AT_ONCE", 1)
-    require_the_plain_bits(
-        device, torch.bmm, learned(2, 140, 600).detach(), noise(2, 600, 3).float()
-    )
-
-
 def test_infinities_and_the_ends_of_the_range(device):
     a, b = learned(40, 20).detach(), learned(20, 9).detach()
     a[0, 0], a[1, 1], a[2, 2], b[1, 0], b[3, 3] = math.inf, -math.inf, math.nan, 0, math.inf
@@ -97,12 +109,19 @@ def test_infinities_and_the_ends_of_the_range(device):
     require_the_plain_bits(device, torch.mm, a, b)
 
 
+def test_infinities_in_a_convolution(device):
+    maps, weight, bias = (learned(*shape).detach() for shape in [(2, 4, 4, 5), (3, 4, 3, 2), [3]])
+    maps[0, 0, 0, 0], maps[1, 2, 3, 4], bias[0] = math.inf, -math.inf, math.inf
+    convolve = partial(F.conv2d, stride=(2, 1), padding=1)
+    require_the_plain_bits(device, convolve, maps, weight.requires_grad_(), bias)
+
+
 def test_a_kernel_that_is_one_bit_off_gives_way_to_the_plain_form(device, monkeypatch):
     if device == "cpu":
         pytest.skip("needs --intel, or --device cuda or xpu")
-    right = products.MULTIPLY.triton
+    right = products.IN_BYTES.triton
     wrong = lambda *args: (right(*args).view(torch.int32) ^ 1).view(torch.float32)  # noqa: E731
-    monkeypatch.setattr(products.MULTIPLY, "triton", wrong)
+    monkeypatch.setattr(products.IN_BYTES, "triton", wrong)
     monkeypatch.setattr(choices, "settled", {})
     monkeypatch.setattr(choices, "fallbacks", {})
     inputs = learned(9, 30), learned(30, 9)

@@ -5,8 +5,10 @@ import torch
 import torch.nn.functional as F
 from support.comparing import noise
 from support.portable import assert_same_bits, both_passes
+from torch import nn
 
 import xpu_compile_enable as xce
+from xpu_compile_enable.runtime import plans
 from xpu_compile_enable.runtime.launching import Kernel
 
 pytestmark = [
@@ -82,17 +84,73 @@ def test_a_formula_that_reads_a_table_stays_plain(kernels_of):
 
 
 NORMS = {
-    "layer_norm": lambda x, w: F.layer_norm(x.flatten(2).mT, [6], w, w),
     "group_norm": lambda x, w: F.group_norm(x, 2, w, w),
     "batch_norm": lambda x, w: F.batch_norm(x, w.detach() * 1, w.detach() * 1, w, w, True),
-    "softmax": lambda x, w: x.softmax(1) + x.log_softmax(3),
+    "softmax": lambda x, w: x.softmax(1) + x.log_softmax(2),
 }
 
 
 @pytest.mark.parametrize("name", NORMS)
-def test_a_norm(kernels_of, name):
+def test_a_norm_whose_sums_are_not_over_rows(kernels_of, name):
     maps = noise(2, 6, 3, 5).float().contiguous(memory_format=torch.channels_last)
     assert "_take_tiles" in kernels_of(NORMS[name], maps, noise(6).float())
+
+
+BY_ROWS = {
+    "norm": lambda x, w: F.layer_norm(x, w.shape, w, w),
+    "softmax": lambda x, w: x.softmax(-1),
+    "log_softmax": lambda x, w: x.log_softmax(-1),
+}
+
+
+@pytest.mark.parametrize(("width", "dtype"), [(5, torch.bfloat16), (197, torch.float32)], ids=str)
+@pytest.mark.parametrize("name", BY_ROWS)
+def test_sums_over_rows_are_in_one_kernel_with_the_rest(kernels_of, name, width, dtype):
+    x = noise(len(EDGES) + 3, width).float() * 4
+    x[: len(EDGES), 2], x[-1], x[-2] = EDGES, -torch.inf, 0
+    found = kernels_of(BY_ROWS[name], x.to(dtype), noise(width).to(dtype))
+    assert {f"fused_{name}", f"fused_{name}_backward"} <= found
+
+
+@pytest.mark.parametrize(
+    "options", [{}, dict(is_causal=True), dict(dropout_p=0.4)], ids=["plain", "causal", "dropout"]
+)
+def test_attention(kernels_of, options):
+    def attend(*inputs):
+        torch.default_generator.manual_seed(1)
+        return F.scaled_dot_product_attention(*inputs, **options)
+
+    found = kernels_of(attend, *[noise(1, 2, 19 + bool(n), 24, seed=n).float() for n in range(3)])
+    assert "fused_attention_weights" in found
+    assert ("draw_uniform" in found) == ("dropout_p" in options)
+
+
+def test_dropout(kernels_of):
+    def drop(x):
+        torch.default_generator.manual_seed(1)
+        return F.dropout(x, 0.3)
+
+    assert "draw_uniform" in kernels_of(drop, noise(30, 70).float().T)
+
+
+@pytest.mark.parametrize("options", [dict(foreach=True), dict(fused=True)], ids=str)
+def test_an_optimizer_takes_many_tensors_in_a_launch(kernels_of, monkeypatch, options):
+    from xpu_compile_enable.portable.fusing import triton
+
+    def stepped(*tensors):
+        weights = [tensor.detach().clone() for tensor in tensors]
+        weights[1] = torch.cat([weights[1]] * 2)[1:]  # it is not aligned
+        for weight in weights:
+            weight.grad = weight * weight - 0.5
+        torch.nn.utils.clip_grads_with_norm_(weights, 1, weights[0].new_tensor(3))
+        torch.optim.AdamW(weights, amsgrad=True, **options).step()
+        return weights
+
+    shared, launch = [], triton._launch_calls
+    monkeypatch.setattr(triton, "_launch_calls", lambda *a: shared.append(len(a[1])) or launch(*a))
+    tensors = [noise(*shape).float() for shape in [[1], [3], [1100], [7, 9], *[[2]] * 11]]
+    tensors[3] = tensors[3].T
+    assert {"fused_lerp", "fused_addcdiv"} <= kernels_of(stepped, *tensors) and max(shared) == 12
 
 
 @pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 2), (0, 1, 2)], ids=str)
@@ -104,3 +162,26 @@ def test_a_sum_of_more_tiles_than_one_program_takes(kernels_of, monkeypatch, dim
     if len(dims) < 3:
         terms[0, 0, :12], terms[1, 5] = EDGES, terms[1, 5] * 1e-42
     assert "_round" in kernels_of(lambda x: x.sum(dims), terms)
+
+
+def test_a_call_that_recurs_gets_a_plan_with_the_same_bits(device, monkeypatch):
+    if device == "cpu":
+        pytest.skip("needs --intel, or --device cuda or xpu")
+    monkeypatch.setattr(plans, "written", {})
+    monkeypatch.setattr(plans, "calls", {})
+    monkeypatch.setattr(plans, "CALLS_BEFORE_A_PLAN", 1)
+
+    def trained(device):
+        torch.manual_seed(0)
+        front = nn.Sequential(nn.Conv2d(3, 24, 3, 2), nn.BatchNorm2d(24), nn.ReLU(True)).to(device)
+        for _ in range(4):
+            tokens = front(torch.randn(2, 3, 9, 9, device=device)).flatten(2).mT
+            tokens = F.layer_norm(F.scaled_dot_product_attention(tokens, tokens, tokens), [24])
+            F.gelu(tokens).mean().backward()
+        return [*front.state_dict().values(), *(each.grad for each in front.parameters())]
+
+    with xce.enabled(portable=True, route="triton"):
+        actual = trained(device)
+    with xce.enabled(portable=True, route="torch"):
+        assert_same_bits(actual, trained("cpu"))
+    assert len(plans.written) >= 12

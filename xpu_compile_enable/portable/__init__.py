@@ -6,6 +6,7 @@ table           how each operator is served; `rows` has the kinds of row, and `l
 formulas/       the plain form of each operator, which defines its bits
 numerics/       sums and elementary functions
 fusing/         a formula as one Triton kernel, traced from its plain form
+planning        spares a call that recurs the Python of its formula
 stream, draws   random numbers from a key and an element's place; `compare` uses these too
 autocast        one set of lists for every device
 python_choices  Python code that would pick its operators by the device
@@ -38,6 +39,7 @@ def _probe(torch: ModuleType, settings: Settings) -> None:
 def _apply(torch: ModuleType, settings: Settings, undo: Undo) -> None:
     from . import installing, python_choices, routes
 
+    undo.callback(setattr, routes, "chosen", routes.chosen)
     routes.chosen = settings.route
     installing.cover_operators(undo)
     python_choices.settle(undo)

@@ -75,7 +75,8 @@ def _normal(result: Tensor, key: int, given: Arguments) -> None:
 
 
 def _is_below(chance: Any, like: Tensor, key: int) -> Tensor:
-    return _standard(like, key, stream.uniform) < chance
+    drawn = stream.uniforms(key, (1, 1, like.numel()), stream.Places(), like.device)
+    return drawn.view(like.shape) < chance
 
 
 def _bernoulli(result: Tensor, key: int, given: Arguments) -> None:

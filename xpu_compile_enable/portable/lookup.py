@@ -9,7 +9,7 @@ from typing import Any
 from .._core import torch_private
 from ..runtime.overloads import Form, inputs_of
 from . import private, table
-from .formulas import optimizers
+from .formulas import lists
 from .rows import DRAWN, Row
 
 
@@ -18,7 +18,7 @@ class Way(enum.Enum):
     REFUSED = enum.auto()
 
 
-_FOR_EACH = Row(optimizers.for_each)
+_FOR_EACH = Row(lists.for_each)
 _OWN_KERNELS = ("CPU", "CUDA", "XPU", "CompositeExplicitAutograd")
 
 

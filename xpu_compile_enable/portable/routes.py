@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..runtime.routes import is_interpreting
 
-chosen = "auto"  # in the settings
+chosen = "torch"  # that of the settings, while the mode is on
 
 
 def route_for(tensor: Tensor) -> str:

@@ -9,7 +9,8 @@ from torch import Tensor
 
 from .._core.undo import Function
 from ..runtime.overloads import Form
-from . import draws
+from . import draws, stream
+from .planning import with_plans
 
 
 class Call(NamedTuple):
@@ -48,9 +49,10 @@ class Row(NamedTuple):
 
 def formula(function: Function, is_exact: Callable[..., bool] = never) -> Row:
     """The function is given the inputs. The `out=` and in-place forms follow from it."""
+    planned = with_plans(function)
 
     def serve(call: Call) -> Any:
-        results = function(*call.inputs)
+        results = (function if call.form.takes_lists else planned)(*call.inputs)
         if results is NotImplemented or not call.form.writes:
             return results
         if isinstance(results, Tensor):
@@ -62,9 +64,9 @@ def formula(function: Function, is_exact: Callable[..., bool] = never) -> Row:
     return Row(serve, is_exact, getattr(function, "is_elementwise", False))
 
 
-def procedure(function: Function) -> Row:
+def procedure(function: Function, is_exact: Callable[..., bool] = never) -> Row:
     """The function is given the inputs, and itself writes to those that the operator changes."""
-    return Row(lambda call: function(*call.inputs))
+    return Row(lambda call: function(*call.inputs), is_exact)
 
 
 def overwritten(function: Function) -> Row:
@@ -82,7 +84,9 @@ def overwritten(function: Function) -> Row:
 
 def _draw(call: Call) -> Any:
     name = call.form.name.partition("::")[2].partition(".")[0]
-    return draws.serve(name, call.stock, call.args, call.kwargs, call.by_name())[0]
+    results = draws.serve(name, call.stock, call.args, call.kwargs, call.by_name())[0]
+    stream.require_fresh_keys((results if isinstance(results, Tensor) else results[0]).device)
+    return results
 
 
 DRAWN = Row(_draw)

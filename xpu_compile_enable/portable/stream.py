@@ -7,15 +7,22 @@ restoring that generator work as usual.
 from __future__ import annotations
 
 import math
-from typing import Callable
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Callable, NamedTuple
 
 import torch
 from torch import Tensor
 
+from ..runtime.memory import unfilled_anywhere
+from ..runtime.routes import Primitive, is_capturing
+from ..runtime.tensors import slices
+from .refusing import NoPortableForm
+from .routes import route_for
 from .suspension import suspended
 
 # SplitMix64's constants, as signed numbers.
-_STEP, _FIRST, _SECOND = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
+STEP, FIRST, SECOND = -0x61C8864680B583EB, -0x40A7B892E31B1A47, -0x6B2FB644ECCEEE15
 _PIECE_ON_CPU, _PIECE_ON_GPU = 2**16, 2**23  # one fits in a cache, and the other bounds the memory
 _MOST_TWINS = 256
 _OFFSET_PER_DRAW = 4  # a GPU generator's offset must be a multiple of this
@@ -48,6 +55,12 @@ def _last_of(count: int, generator: torch.Generator) -> int:
     return int(keys[-1])
 
 
+def require_fresh_keys(device: torch.device) -> None:
+    """A captured graph would keep its key, and draw the same numbers at each replay."""
+    if is_capturing(device):
+        raise NoPortableForm("while a graph is captured")
+
+
 def fill(target: Tensor, key: int, from_words: Callable[[Tensor], Tensor]) -> Tensor:
     """Give each element a value from its own random 64-bit word. Strides make no difference."""
     values = torch.empty(target.numel(), dtype=target.dtype, device=target.device)
@@ -63,9 +76,9 @@ def words(key: int, start: int, count: int, device: torch.device) -> Tensor:
 
 
 def words_at(key: int, places: Tensor) -> Tensor:
-    state = (places + 1).mul_(_STEP).add_(key)
-    state = state.bitwise_xor_(bits(state, 30, 34)).mul_(_FIRST)
-    state = state.bitwise_xor_(bits(state, 27, 37)).mul_(_SECOND)
+    state = (places + 1).mul_(STEP).add_(key)
+    state = state.bitwise_xor_(bits(state, 30, 34)).mul_(FIRST)
+    state = state.bitwise_xor_(bits(state, 27, 37)).mul_(SECOND)
     return state.bitwise_xor_(bits(state, 31, 33))
 
 
@@ -77,6 +90,51 @@ def uniform(words: Tensor, dtype: torch.dtype = torch.float32) -> Tensor:
     """From 0 up to 1, in float32 unless float64 is asked for. Both have the same leading digits."""
     count, dtype = (53, dtype) if dtype == torch.float64 else (24, torch.float32)
     return bits(words, 64 - count, count).to(dtype).mul_(2.0**-count)
+
+
+class Places(NamedTuple):
+    """Where in a draw the elements of some [planes, rows, columns] lie."""
+
+    first: int = 0
+    pitches: tuple[int, int] = (0, 0)  # of a plane and of a row
+
+
+def uniforms(key: int, shape: Sequence[int], places: Places, device: torch.device) -> Tensor:
+    """`uniform` of the words at those places."""
+    result = unfilled_anywhere(shape, torch.float32, device)
+    with suspended():
+        route = route_for(result) if 0 < result.numel() < 2**31 - 2**16 else "torch"
+        return (
+            _plain_uniforms(result, key, places)
+            if route == "torch"
+            else _UNIFORMS(route, result, key, places)
+        )
+
+
+def _plain_uniforms(result: Tensor, key: int, places: Places) -> Tensor:
+    (planes, rows, columns), size = result.shape, _PIECE_ON_CPU if result.is_cpu else _PIECE_ON_GPU
+    plane, row = (torch.arange(count, device=result.device) for count in (planes, rows))
+    starts = plane[:, None, None] * places.pitches[0] + row[:, None] * places.pitches[1]
+    for part in slices(columns, size // max(planes * rows, 1)):
+        column = torch.arange(part.start, part.stop, device=result.device) + places.first
+        result[..., part] = uniform(words_at(key, starts + column))
+    return result
+
+
+def _triton() -> ModuleType:
+    from . import stream_triton
+
+    return stream_triton
+
+
+_UNIFORMS = Primitive(
+    "random numbers",
+    _plain_uniforms,
+    lambda: _triton().fill,
+    lambda *_: (),
+    lambda: (torch.empty(3, 5, 77, dtype=torch.float32), FIRST, Places(2**33, (7000, 90))),
+    same_bits=True,
+)
 
 
 def normal(words: Tensor) -> Tensor:

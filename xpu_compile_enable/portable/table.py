@@ -181,7 +181,7 @@ _BY_NAMES = {
     "atan2": formula(pointwise(2)(trigonometry.atan2)),
     # Activations.
     **_own_names(activations, _ACTIVATIONS),
-    "relu": _unless_integers(activations.relu),
+    "relu": Row(activations.relu, for_integers),
     "threshold": formula(activations.threshold, activations.is_threshold_of_zero),
     "threshold_backward": formula(activations.threshold_backward, activations.is_gradient_of_relu),
     "hardshrink_backward softshrink_backward": formula(activations.shrink_backward),
@@ -313,7 +313,9 @@ _BY_NAMES = {
     "_fused_adamw_ _fused_adamw_.tensor_lr": procedure(partial(optimizers.adam, True)),
     "_fused_sgd_ _fused_sgd_.tensor_lr": procedure(optimizers.sgd),
     "_fused_adagrad_ _fused_adagrad_.tensor_lr": procedure(optimizers.adagrad),
-    "_amp_foreach_non_finite_check_and_unscale_": procedure(optimizers.unscale),
+    "_amp_foreach_non_finite_check_and_unscale_": procedure(
+        optimizers.unscale, optimizers.are_float32
+    ),
     "_amp_update_scale_": procedure(optimizers.update_scale),
     # Across ranks.
     "c10d::allreduce_ c10d::allreduce_coalesced_ c10d::reduce_": Row(

@@ -24,11 +24,25 @@ def unfilled(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> 
 
 def unfilled_anywhere(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
     """As `unfilled`, on a device that need not be the current one."""
-    if is_current(device):
-        return unfilled(shape, dtype, device)
-    return allocate(
-        functools.partial(_on_a_bare_storage, device), *_contiguous_layout(shape), dtype
-    )
+    return unfilled_strided(*_contiguous_layout(shape), dtype, device)
+
+
+def unfilled_maps(
+    shape: Sequence[int], dtype: torch.dtype, device: torch.device, channels_last: bool
+) -> Tensor:
+    """As `unfilled_anywhere`, for [batch, channels, ...] in either layout."""
+    if not channels_last:
+        return unfilled_anywhere(shape, dtype, device)
+    batch, *sides, channels = _contiguous_layout((shape[0], *shape[2:], shape[1]))[1]
+    return unfilled_strided(tuple(shape), (batch, channels, *sides), dtype, device)
+
+
+def unfilled_strided(
+    shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device: torch.device
+) -> Tensor:
+    """As `unfilled_anywhere`. The strides may leave no gaps."""
+    elsewhere = functools.partial(_on_a_bare_storage, device)
+    return allocate(_allocator(device) if is_current(device) else elsewhere, shape, strides, dtype)
 
 
 def _contiguous_layout(shape: Sequence[int]) -> tuple[tuple[int, ...], tuple[int, ...]]:

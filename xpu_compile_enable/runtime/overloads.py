@@ -42,6 +42,7 @@ class Form:
         inputs = [argument for argument in schema.arguments if not _is_out(argument)]
         self.names = [argument.name for argument in inputs]
         self.tensors = [place for place, a in enumerate(inputs) if "Tensor" in str(a.type)]
+        self.takes_lists = any("List" in str(inputs[place].type) for place in self.tensors)
         self._defaults = tuple(a.default_value for a in inputs if not a.kwarg_only)
         self._keywords = [(a.name, a.default_value) for a in inputs if a.kwarg_only]
         self.outs = [argument.name for argument in schema.arguments if _is_out(argument)]

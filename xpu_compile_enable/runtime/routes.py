@@ -110,7 +110,7 @@ class Primitive:
         try:
             if device.type == "xpu" and (fault := _known_fault_of_intels_triton(device)):
                 choice = Choice("torch", fault)
-            elif _is_capturing(device):  # a capture allows no self-check, so settle later
+            elif is_capturing(device):  # a capture allows no self-check, so settle later
                 return _BUILDS
             else:
                 choice = self._try(device, variant)
@@ -145,9 +145,9 @@ def _is_simulated(device: torch.device) -> bool:
     return device.type == "xpu" and torch.xpu.get_device_name(device) == "Simulated XPU"
 
 
-def _is_capturing(device: torch.device) -> bool:
-    is_capturing = getattr(getattr(torch, device.type), "is_current_stream_capturing", None)
-    return bool(is_capturing and is_capturing())
+def is_capturing(device: torch.device) -> bool:
+    ask = getattr(getattr(torch, device.type), "is_current_stream_capturing", None)
+    return bool(ask and ask())
 
 
 def _known_fault_of_intels_triton(device: torch.device) -> str | None:

@@ -38,8 +38,10 @@ def copied(example: tuple[Any, ...], device: torch.device) -> list[Any]:
     return [copy(value) if isinstance(value, Tensor) else value for value in example]
 
 
-def _are_identical(actual: Tensor, expected: Tensor) -> bool:
+def _are_identical(actual: Any, expected: Any) -> bool:
     """Devices give NaN different bits."""
+    if isinstance(expected, tuple):
+        return all(map(_are_identical, actual, expected))
     actual = actual.cpu()
     is_same = (actual == expected) & (actual.signbit() == expected.signbit())
     return bool((is_same | (actual.isnan() & expected.isnan())).all())

@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..rows import Call
 from ..suspension import suspended
 from .precision import pointwise, widened
 
@@ -14,9 +15,10 @@ _ROOT_OF_A_HALF, _GAUSSIAN_PEAK = 0.7071067811865476, 0.3989422804014327
 _GELU_SLOPE, _GELU_CUBIC = 1.5957691216057308, 0.044715  # the slope is the root of 8 / pi
 
 
-def relu(x: Tensor) -> Tensor:
+def relu(call: Call) -> Tensor:
+    (x,), outs = call.inputs, {name: call.kwargs[name] for name in call.form.outs}
     with suspended():  # unlike the stock relu, this leaves no zero negative on any device
-        return torch.threshold(x, 0, 0)
+        return (torch.threshold_ if call.form.in_place else torch.threshold)(x, 0, 0, **outs)
 
 
 def is_threshold_of_zero(x: Tensor, threshold: float, _value: float) -> bool:

@@ -7,6 +7,7 @@ whole, and the size of a tile changes no bit.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,8 +19,11 @@ from ...ops import attention_math
 from ...runtime.tensors import slices
 from .. import stream
 from ..kernels import kernel_guard
-from .precision import wide
+from ..numerics import sums
+from ..planning import with_plans
+from .precision import by_rows, elementwise, wide
 from .products import matrices
+from .reductions import share, times, weight
 
 _SCORES_ON_CPU, _SCORES_ON_GPU = 2**20, 2**25  # of one tile
 _ALL = slice(None)
@@ -52,6 +56,8 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *opti
     query, key, value = (t.expand(*batch, -1, -1) for t in tensors)
     if mask is not None:
         mask = mask.expand(*mask.shape[:-2], query.shape[-2], key.shape[-2])
+    if dropout:
+        stream.require_fresh_keys(query.device)
     draw = stream.next_key(torch.default_generator) if dropout else 0
     scale = 1 / math.sqrt(query.shape[-1]) if scale is None else scale
     return _FORWARD(query, key, value, mask, dropout, draw, causal, scale)[0]
@@ -92,30 +98,61 @@ class _Scores(NamedTuple):
         scores = _SCORES_ON_CPU if along.is_cpu else _SCORES_ON_GPU
         return [*slices(along.shape[1], scores // across.shape[:2].numel())]
 
-    def tile(self, rows: slice, columns: slice) -> Tensor:
-        scores = matrices(self.query[:, rows], self.key[:, columns].mT) * self.scale
+    def tile(self, rows: slice, columns: slice) -> tuple[Tensor, float]:
+        """The scores, and the factor that they still lack. A later kernel takes that in."""
+        scores = matrices(self.query[:, rows], self.key[:, columns].mT)
+        if self.mask is None and not self.causal:
+            return scores, self.scale
+        scores *= self.scale
         if self.mask is not None:
             mask = self.mask[..., rows, columns].reshape(scores.shape)
             scores = scores.where(mask, -math.inf) if mask.dtype == torch.bool else scores + mask
         if self.causal:
-            row, column = self._places(rows, columns)
-            scores = scores.masked_fill(column > row, -math.inf)
-        return scores
+            row, column = (torch.arange(t.shape[1], device=t.device) for t in self[:2])
+            scores = scores.masked_fill(column[columns] > row[rows, None], -math.inf)
+        return scores, 1.0
 
     def dropped(self, rows: slice, columns: slice, *tiles: Tensor) -> list[Tensor]:
         """The tiles after dropout, with the mask that dropout would draw for all scores."""
         if not self.dropout:
             return [*tiles]
-        (heads, height, _), kept = self.query.shape, 1 - self.dropout
-        row, column = self._places(rows, columns)
-        head = torch.arange(heads, device=row.device)[:, None, None]
-        words = stream.words_at(self.draw, (head * height + row) * self.key.shape[1] + column)
-        factors = (stream.uniform(words) < kept).to(tiles[0].dtype) * (1 / kept if kept else 0)
-        return [tile * factors for tile in tiles]
+        height, width, kept = self.query.shape[1], self.key.shape[1], 1 - self.dropout
+        first = (rows.start or 0) * width + (columns.start or 0)
+        places = stream.Places(first, (height * width, width))
+        drawn = stream.uniforms(self.draw, tiles[0].shape, places, self.query.device)
+        return [_dropped(tile, drawn, kept, 1 / kept if kept else 0) for tile in tiles]
 
-    def _places(self, rows: slice, columns: slice) -> tuple[Tensor, Tensor]:
-        row, column = (torch.arange(t.shape[1], device=t.device) for t in (self.query, self.key))
-        return row[rows, None], column[columns]
+
+@elementwise
+def _dropped(x: Tensor, drawn: Tensor, kept: Tensor, factor: Tensor) -> Tensor:
+    return x * factor.where(drawn < kept, 0)
+
+
+@by_rows
+def _attention_weights(
+    scores: Tensor, factor: Any, dims: Sequence[int], dtype: torch.dtype
+) -> tuple[Tensor, ...]:
+    """The weights before their division, and each row's largest score and total weight."""
+    scores = times(scores, factor)
+    top = scores.amax([*dims], keepdim=True)
+    top = top.masked_fill(top == -math.inf, 0)  # a wholly masked row gives zeros
+    weights = weight(scores, top)
+    total = sums.along(weights, dims)
+    return weights.to(dtype), top, total.masked_fill(total == 0, 1)
+
+
+@elementwise
+def _attention_shares(scores: Tensor, factor: Tensor, top: Tensor, total: Tensor) -> Tensor:
+    return (scores * factor - top).exp() / total
+
+
+@elementwise
+def _of_scores(weights: Tensor, of_weights: Tensor, expected: Tensor) -> Tensor:
+    return weights * (of_weights - expected)
+
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat([*parts], -2)
 
 
 def _by_head(tensor: Tensor) -> Tensor:
@@ -126,46 +163,42 @@ def _forward(query: Tensor, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
     """The output, and each row's largest score and total weight."""
     scores, parts = _Scores.of(query, *inputs), []
     for rows in scores.bands(scores.query, scores.key):
-        tile = scores.tile(rows, _ALL)
-        top = tile.amax(2, keepdim=True)
-        top = top.masked_fill(top == -math.inf, 0)  # a wholly masked row gives zeros
-        weights = (tile - top).exp()
-        total = weights.sum(2, keepdim=True)
-        total = total.masked_fill(total == 0, 1)
+        tile, factor = scores.tile(rows, _ALL)
+        weights, top, total = _attention_weights(tile, factor, dims=(2,), dtype=tile.dtype)
         (weights,) = scores.dropped(rows, _ALL, weights)
-        parts.append((matrices(weights, scores.value) / total, top, total))
-    output, top, total = (torch.cat(column, 1) for column in zip(*parts))
-    return output.to(query.dtype).view(*query.shape[:-1], -1), top, total
+        parts.append((share(matrices(weights, scores.value), total, dtype=query.dtype), top, total))
+    output, top, total = map(_joined, zip(*parts))
+    return output.view(*query.shape[:-1], -1), top, total
 
 
 def _backward(grad: Tensor, output: Tensor, top: Tensor, total: Tensor, *inputs: Any) -> Any:
     *inputs, learns_mask = inputs  # type: ignore[assignment]
     (query, key, value, mask), scores, grad = inputs[:4], _Scores.of(*inputs), _by_head(grad)
-    expected = (wide(grad) * wide(_by_head(output))).sum(2, keepdim=True)
+    expected = sums.along(times(grad, _by_head(output)), [2])
 
     def weights_and_gradient(rows: slice, columns: slice) -> tuple[Tensor, Tensor]:
         """A tile's weights after dropout, and the gradient of its scores."""
-        weights = (scores.tile(rows, columns) - top[:, rows]).exp() / total[:, rows]
+        by_row = [each[:, rows].contiguous() for each in (top, total, expected)]
+        weights = _attention_shares(*scores.tile(rows, columns), *by_row[:2])
         of_weights = matrices(grad[:, rows], scores.value[:, columns].mT)
         used, of_weights = scores.dropped(rows, columns, weights, of_weights)
-        return used, weights * (of_weights - expected[:, rows])
+        return used, _of_scores(weights, of_weights, by_row[2])
 
     of_query, of_key, of_value, of_mask = [], [], [], []
     for rows in (bands := scores.bands(scores.query, scores.key)):
         weights, of_scores = weights_and_gradient(rows, _ALL)
-        of_query.append(matrices(of_scores, scores.key) * scores.scale)
+        of_query.append(times(matrices(of_scores, scores.key), scores.scale, dtype=query.dtype))
         if learns_mask:
             by_batch = of_scores.view(*query.shape[:-2], *of_scores.shape[1:])
             of_mask.append(by_batch.sum_to_size(*mask.shape[:-2], *of_scores.shape[1:]))
     for columns in scores.bands(scores.key, scores.query) if len(bands) > 1 else [_ALL]:
         if len(bands) > 1:
             weights, of_scores = weights_and_gradient(_ALL, columns)
-        of_key.append(matrices(of_scores.mT, scores.query) * scores.scale)
-        of_value.append(matrices(weights.mT, grad))
+        of_key.append(times(matrices(of_scores.mT, scores.query), scores.scale, dtype=key.dtype))
+        of_value.append(matrices(weights.mT, grad, value.dtype))
     pairs = zip((of_query, of_key, of_value, of_mask), (query, key, value, mask))
     return tuple(
-        torch.cat(parts, -2).to(like.dtype).view(like.shape) if parts else None
-        for parts, like in pairs
+        _joined(parts).to(like.dtype).view(like.shape) if parts else None for parts, like in pairs
     )
 
 
@@ -196,7 +229,10 @@ def _as_a_kernel(function: Any, *args: Any) -> Any:
         return function(*args)
 
 
-for _name, _function in {"attention": _forward, "attention_backward": _backward}.items():
+for _name, _function in (
+    ("attention", with_plans(_forward)),
+    ("attention_backward", with_plans(_backward)),
+):
     _library.impl(
         f"portable_{_name}", partial(_as_a_kernel, _function), "CompositeExplicitAutograd"
     )

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from ..numerics import sums
-from .norms import Maybe, inverse_spread, normalised, projected, spread, statistics
+from .norms import Maybe, along_normal, inverse_spread, normalised, projected, spread, statistics
 from .precision import elementwise, wide
 from .reductions import times
 
@@ -53,11 +53,11 @@ def backward(grad: Tensor, x: Tensor, weight: Maybe, *options: Any) -> tuple[May
     dims, shape = _by_channel(x)
     if not is_training:
         mean, scale = running_mean, inverse_spread(running_variance, eps)
-    normal = normalised(x, mean.reshape(shape), scale.reshape(shape), -0.0)
-    of_weight, of_bias = sums.along(times(normal, grad), dims), sums.along(grad, dims)
+    saved = x, mean.reshape(shape), scale.reshape(shape)
+    of_weight, of_bias = sums.along(along_normal(*saved, grad), dims), sums.along(grad, dims)
     factor, count = _factor(scale, weight, shape), x.numel() // max(x.shape[1], 1)
     if is_training:
-        of_x = projected(normal, grad, of_bias / count, of_weight / count, factor, dtype=x.dtype)
+        of_x = projected(*saved, grad, of_bias / count, of_weight / count, factor, dtype=x.dtype)
     else:
         of_x = times(grad, factor, dtype=x.dtype)
     dtype = (x if weight is None else weight).dtype
@@ -111,5 +111,5 @@ def backward_elemt(
 ) -> Tensor:
     shape, (total, along_input, counts) = _by_channel(x)[1], totals
     means = ((each / counts.sum()).view(shape) for each in (total, along_input * scale))
-    normal = normalised(x, mean.view(shape), scale.view(shape), -0.0)
-    return projected(normal, grad, *means, _factor(scale, weight, shape), dtype=x.dtype)
+    saved = x, mean.view(shape), scale.view(shape)
+    return projected(*saved, grad, *means, _factor(scale, weight, shape), dtype=x.dtype)

@@ -1,4 +1,4 @@
-"""Convolutions of one to three dimensions, as products with views of the patches.
+"""Convolutions of one to three dimensions, as products that slide.
 
 An image has a scale of its own, so it never sees its batch. A transposed convolution is the
 gradient of an ordinary one.
@@ -12,12 +12,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from ...primitives.products import Arrangement
-from ...runtime.tensors import laid_out, looks_channels_last
-from .precision import elementwise, widened
+from ...primitives.products import Sliding
+from ...primitives.products.patches import Patches
+from ...runtime.memory import unfilled_maps
+from ...runtime.tensors import looks_channels_last, slices
+from .precision import elementwise, widened, working
 from .products import contract
 
 Sizes = Sequence[int]
@@ -49,97 +50,84 @@ class Window(NamedTuple):
         by_axis = zip(sides, self.spans, self.stride, self.padding)
         return [(side + 2 * pad - span) // step + 1 for side, span, step, pad in by_axis]
 
-    def reach(self, places: Sizes) -> list[int]:
-        """The pixels that it covers from so many places, with the padding."""
-        return [(n - 1) * step + span for n, step, span in zip(places, self.stride, self.spans)]
+    @property
+    def sliding(self) -> Sliding:
+        return Sliding(self.stride, self.dilation, self.padding)
 
 
 def _for_each_axis(option: Sizes, rank: int) -> list[int]:
     return [*option] * (rank if len(option) == 1 else 1)
 
 
-def _padded(maps: Tensor, window: Window, places: Sizes) -> Tensor:
-    by_axis = zip(maps.shape[2:], window.padding, window.reach(places))
-    pads = [(before, max(reach - before - side, 0)) for side, before, reach in by_axis]
-    flat = [pad for pair in reversed(pads) for pad in pair]
-    return F.pad(maps, flat) if any(flat) else maps
+def _by_group(maps: Tensor, groups: int) -> Tensor:
+    """[groups, images, channels of a group, *sides]."""
+    return maps.unflatten(1, (groups, maps.shape[1] // groups)).transpose(0, 1)
 
 
-def _patches(padded: Tensor, window: Window, places: Sizes, groups: int) -> Tensor:
-    """A view as [groups, images, *places, channels of a group, *window]."""
-    (images, channels, *_), (image_pitch, channel_pitch, *pitches) = padded.shape, padded.stride()
-    width = channels // groups
-    between = [pitch * step for pitch, step in zip(pitches, window.stride)]
-    within = [pitch * gap for pitch, gap in zip(pitches, window.dilation)]
-    strides = width * channel_pitch, image_pitch, *between, channel_pitch, *within
-    return padded.as_strided((groups, images, *places, width, *window.size), strides)
-
-
-def _as_maps(product: Tensor, images: int, places: Sizes) -> Tensor:
-    """From [groups, images * pixels, channels of a group]."""
-    groups, _, width = product.shape
-    by_pixel = product.transpose(0, 1).reshape(images, *places, groups * width)
-    return by_pixel.movedim(-1, 1)
-
-
-def _correlate(maps: Tensor, weight: Tensor, window: Window, places: Sizes, groups: int) -> Tensor:
-    term_dims, all_but_first = 1 + len(places), range(1, maps.dim())
-    patches = Arrangement(
-        lambda padded: _patches(padded, window, places, groups),
-        term_dims,
-        (1,) if max(window.size) == 1 else all_but_first,
-    )
-    filters = Arrangement(lambda w: w.unflatten(0, (groups, -1)), term_dims, all_but_first)
+def _correlate(
+    maps: Tensor, weight: Tensor, bias: Tensor | None, result: Tensor, window: Window, groups: int
+) -> Tensor:
+    filters, bias = (x if x is None else x.unflatten(0, (groups, -1)) for x in (weight, bias))
     is_depthwise = weight.shape[:2] == (groups, 1)
-    product = contract(_padded(maps, window, places), weight, patches, filters, is_depthwise)
-    return _as_maps(product, len(maps), places)
+    by_group = _by_group(maps, groups), filters, bias, _by_group(result, groups)
+    contract(*by_group, window.sliding, is_depthwise)  # type: ignore[arg-type]
+    return result
 
 
-def _spread(maps: Tensor, weight: Tensor, window: Window, sides: Sizes, groups: int) -> Tensor:
-    """The transpose of `_correlate`, whose input had these sides."""
-    axes = [*range(2, weight.dim())]
+def _spread(
+    maps: Tensor, weight: Tensor, bias: Tensor | None, result: Tensor, window: Window, groups: int
+) -> Tensor:
+    """The transpose of `_correlate`."""
+    by_output = weight.unflatten(0, (groups, -1)).transpose(1, 2)
     if max(window.stride) == 1:
-        flipped = weight.flip(axes).unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+        flipped = by_output.flip([*range(3, by_output.dim())]).flatten(0, 1)
         padding = [span - 1 - pad for span, pad in zip(window.spans, window.padding)]
-        return _correlate(maps, flipped, window._replace(padding=padding), sides, groups)
-    pixels = Arrangement(lambda x: x.unflatten(1, (groups, -1)).movedim((1, 2), (0, -1)), 1, (1,))
-    taps = Arrangement(lambda w: w.unflatten(0, (groups, -1)).movedim(1, -1), 1, (0,))
-    product = _as_maps(contract(maps, weight, pixels, taps), len(maps), maps.shape[2:])
-    return _add_patches(product.unflatten(1, (groups * weight.shape[1], -1)), window, sides)
-
-
-def _add_patches(patches: Tensor, window: Window, sides: Sizes) -> Tensor:
-    """Add [images, channels, taps, *places] into maps with these sides, one tap after another."""
-    images, channels, _, *places = patches.shape
-    by_axis = zip(sides, window.padding, window.reach(places))
-    total = patches.new_zeros(images, channels, *[max(s + p, reach) for s, p, reach in by_axis])
-    targets = _patches(total, window, places, 1)[0].movedim(1 + len(places), 1)
-    taps: Iterable[Any] = itertools.product([...], *map(range, window.size))
-    for number, tap in enumerate(taps):
-        targets[tap].add_(patches[:, :, number])
-    for dim, (pad, side) in enumerate(zip(window.padding, sides), 2):
-        total = total.narrow(dim, pad, side)
-    return total
-
-
-def _weight_gradient(grad: Tensor, maps: Tensor, window: Window, groups: int) -> Tensor:
-    places = grad.shape[2:]
-    dims, by_channel = 1 + len(places), (0, *range(2, grad.dim()))
-    order = 0, *range(1 + dims, 1 + 2 * dims), *range(1, 1 + dims)
-    taps = Arrangement(
-        lambda x: _patches(x, window, places, groups).permute(order), dims, by_channel
-    )
-    filters = Arrangement(lambda g: g.unflatten(1, (groups, -1)).movedim(0, 2), dims, by_channel)
-    product = contract(_padded(maps, window, places), grad, taps, filters)
-    return product.mT.reshape(grad.shape[1], maps.shape[1] // groups, *window.size)
+        return _correlate(maps, flipped, bias, result, window._replace(padding=padding), groups)
+    ones, channels_last = [1] * len(window.size), looks_channels_last(result)
+    taps = by_output.movedim(2, -1).flatten(1, -2)
+    shape = len(maps), groups * taps.shape[1], *maps.shape[2:]
+    patches = unfilled_maps(shape, working(maps.dtype), maps.device, channels_last)
+    each_pixel = Sliding(ones, ones, [0] * len(ones))
+    taps = taps.view(*taps.shape, *ones)
+    contract(_by_group(maps, groups), taps, None, _by_group(patches, groups), each_pixel)
+    patches = patches.unflatten(1, (result.shape[1], *window.size))
+    total = _add_patches(patches, window, result.shape[2:], channels_last)
+    return result.copy_(total if bias is None else _plus(total, bias.view(-1, *ones)))
 
 
 _plus = elementwise(torch.add)
 
 
-def _like(result: Tensor, maps: Tensor, weight: Tensor) -> Tensor:
+def _add_patches(patches: Tensor, window: Window, sides: Sizes, channels_last: bool) -> Tensor:
+    """Add [images, channels, *taps, *places] into maps with these sides, in the taps' order."""
+    rank = len(sides)
+    where = Patches(window.sliding, patches.shape[-rank:], window.size)
+    by_axis = zip(sides, window.padding, window.sliding.reach(where.places, where.taps))
+    shape = *patches.shape[:2], *[max(side + pad, reach) for side, pad, reach in by_axis]
+    total = unfilled_maps(shape, patches.dtype, patches.device, channels_last).zero_()[None]
+    targets = where.view(total)[0].movedim([*range(1, rank + 1)], [*range(-rank, 0)])
+    # So many neighbouring taps never reach the same pixel, and are added at once.
+    apart = [step // math.gcd(step, gap) for step, gap in zip(window.stride, window.dilation)]
+    blocks: Iterable[Any] = itertools.product(*map(slices, window.size, apart))
+    for taps in blocks:
+        targets[(slice(None), slice(None), *taps)].add_(patches[(slice(None), slice(None), *taps)])
+    return where.inside(total, sides)[0]
+
+
+def _weight_gradient(
+    grad: Tensor, maps: Tensor, result: Tensor, window: Window, groups: int
+) -> Tensor:
+    """The gradient slides over the maps, and the images take the place of the channels."""
+    left, right = (_by_group(x, groups).transpose(1, 2) for x in (maps, grad))
+    sliding = Sliding(window.dilation, window.stride, window.padding)
+    contract(left, right, None, result.unflatten(0, (groups, -1)).transpose(1, 2), sliding)
+    return result
+
+
+def _result(shape: Sizes, maps: Tensor, weight: Tensor) -> Tensor:
     """In the dtype and the layout that a stock convolution of these would give."""
-    return laid_out(result.to(maps.dtype), looks_channels_last(maps) or looks_channels_last(weight))
+    channels_last = looks_channels_last(maps) or looks_channels_last(weight)
+    return unfilled_maps(shape, maps.dtype, maps.device, channels_last)
 
 
 def _fit(maps: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool, groups: int) -> bool:
@@ -167,14 +155,13 @@ def convolution(maps: Tensor, weight: Tensor, bias: Tensor | None, *options: Any
         by_axis = [*zip(extra, window.stride, window.dilation)]
         if len(extra) != len(sides) or not all(0 <= n < max(steps) for n, *steps in by_axis):
             return NotImplemented
-        reach = window.reach(maps.shape[2:])
+        reach = window.sliding.reach(maps.shape[2:], window.size)
         sides = [n - 2 * pad + more for n, pad, more in zip(reach, window.padding, extra)]
     if min(sides) < 1:
         return NotImplemented
-    result = (_spread if transposed else _correlate)(maps, weight, window, sides, groups)
-    if bias is not None:
-        result = _plus(result, bias.view(-1, *[1] * len(sides)), dtype=maps.dtype)
-    return _like(result, maps, weight)
+    channels = weight.shape[1] * groups if transposed else len(weight)
+    result = _result((len(maps), channels, *sides), maps, weight)
+    return (_spread if transposed else _correlate)(maps, weight, bias, result, window, groups)
 
 
 def convolution_backward(
@@ -185,10 +172,11 @@ def convolution_backward(
     of_maps = of_weight = of_bias = None
     if wanted[0]:
         back = _correlate if transposed else _spread
-        of_maps = _like(back(grad, weight, window, maps.shape[2:], groups), maps, weight)
+        of_maps = back(grad, weight, None, _result(maps.shape, maps, weight), window, groups)
     if wanted[1]:
         small, large = (maps, grad) if transposed else (grad, maps)
-        of_weight = _like(_weight_gradient(small, large, window, groups), weight, maps)
+        result = _result(weight.shape, weight, maps)
+        of_weight = _weight_gradient(small, large, result, window, groups)
     if wanted[2]:
         of_bias = grad.sum([0, *range(2, grad.dim())])
     return of_maps, of_weight, of_bias
@@ -204,10 +192,9 @@ def fold(
     places, (channels, extra) = window.places(sides), divmod(columns.shape[-2], math.prod(size))
     if extra or min(places) < 1 or columns.shape[-1] != math.prod(places):
         return NotImplemented
-    patches = columns.reshape(columns.shape[:-2].numel(), channels, math.prod(size), *places)
-    return (
-        _add_patches(patches, window, sides).reshape(*columns.shape[:-2], channels, *sides).clone()
-    )
+    patches = columns.reshape(columns.shape[:-2].numel(), channels, *size, *places)
+    maps = _add_patches(patches, window, sides, channels_last=False)
+    return maps.reshape(*columns.shape[:-2], channels, *sides).clone()
 
 
 @widened

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ..numerics import sums
-from .precision import elementwise
-from .reductions import mean_along, squared_distance, times
+from .precision import by_rows, elementwise
+from .reductions import squared_distance, times
 
 Maybe = Optional[Tensor]
 
@@ -35,9 +35,22 @@ def inverse_spread(variance: Tensor, eps: Tensor) -> Tensor:
 
 
 @elementwise
-def projected(normal: Tensor, grad: Tensor, level: Tensor, slope: Tensor, scale: Tensor) -> Tensor:
+def along_normal(x: Tensor, mean: Tensor, scale: Tensor, grad: Tensor) -> Tensor:
+    return (x - mean) * scale * grad
+
+
+@elementwise
+def projected(
+    x: Tensor,
+    mean: Tensor,
+    scale: Tensor,
+    grad: Tensor,
+    level: Tensor,
+    slope: Tensor,
+    factor: Tensor,
+) -> Tensor:
     """The gradient, less its parts that a change of the mean and of the spread would undo."""
-    return (grad - level - normal * slope) * scale
+    return (grad - level - (x - mean) * scale * slope) * factor
 
 
 def spread(weight: Maybe, bias: Maybe, shape: Sequence[int]) -> tuple[Any, Any]:
@@ -49,14 +62,26 @@ def spread(weight: Maybe, bias: Maybe, shape: Sequence[int]) -> tuple[Any, Any]:
 
 def statistics(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor]:
     """The mean and the variance."""
-    mean = mean_along(x, dims)
-    return mean, mean_along(squared_distance(x, mean), dims)
+    mean = sums.mean_along(x, dims)
+    return mean, sums.mean_along(squared_distance(x, mean), dims)
 
 
-def _forward(x: Tensor, dims: Sequence[int], eps: float, *affine: Any) -> tuple[Tensor, ...]:
+@by_rows
+def _norm(
+    x: Tensor, eps: Any, weight: Any, bias: Any, dims: Sequence[int], dtype: torch.dtype
+) -> tuple[Tensor, ...]:
     mean, variance = statistics(x, dims)
     scale = inverse_spread(variance, eps)
-    return _normalised_and_weighted(x, mean, scale, *affine, dtype=x.dtype), mean, scale
+    return _normalised_and_weighted(x, mean, scale, weight, bias, dtype=dtype), mean, scale
+
+
+@by_rows
+def _norm_backward(x: Tensor, mean: Tensor, scale: Tensor, *rest: Any) -> tuple[Tensor]:
+    grad, weight, dims, dtype = rest
+    weighted = times(grad, weight)
+    terms = weighted, along_normal(x, mean, scale, weighted)
+    level, slope = (sums.mean_along(each, dims) for each in terms)
+    return (projected(x, mean, scale, weighted, level, slope, scale, dtype=dtype),)
 
 
 def _backward(
@@ -69,15 +94,12 @@ def _backward(
     wanted: Sequence[bool],
 ) -> list[Any]:
     """`dims` are those of the statistics, and those that the weight, shaped as `like`, lacks."""
-    normal = normalised(x, *saved, _NO_BIAS)
     found: list[Maybe] = [None] * 3
     if wanted[0]:
-        weighted = times(grad, weight)
-        means = (mean_along(terms, dims[0]) for terms in (weighted, times(normal, weighted)))
-        found[0] = projected(normal, weighted, *means, saved[1], dtype=x.dtype)
+        (found[0],) = _norm_backward(x, *saved, grad, weight, dims=dims[0], dtype=x.dtype)
     for place in (1, 2):
         if wanted[place]:
-            total = sums.along(times(normal, grad) if place == 1 else grad, dims[1])
+            total = sums.along(along_normal(x, *saved, grad) if place == 1 else grad, dims[1])
             found[place] = total.reshape(like.shape).to(like.dtype)
     return found
 
@@ -90,7 +112,8 @@ def layer_norm(x: Tensor, shape: Sequence[int], weight: Maybe, bias: Maybe, eps:
     first = x.dim() - len(shape)
     if not (shape and list(x.shape[first:]) == list(shape) and _all_have(shape, weight, bias)):
         return NotImplemented
-    return _forward(x.contiguous(), range(first, x.dim()), eps, *spread(weight, bias, shape))
+    affine = spread(weight, bias, shape)
+    return _norm(x.contiguous(), eps, *affine, dims=range(first, x.dim()), dtype=x.dtype)
 
 
 def layer_norm_backward(grad: Tensor, x: Tensor, shape: Sequence[int], *rest: Any) -> Any:
@@ -103,9 +126,8 @@ def layer_norm_backward(grad: Tensor, x: Tensor, shape: Sequence[int], *rest: An
 def group_norm(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> tuple[Tensor, ...]:
     images, channels, pixels, groups, eps = options
     shape = images, groups, channels // groups, pixels
-    output, *saved = _forward(
-        x.reshape(shape), (2, 3), eps, *spread(weight, bias, (*shape[1:3], 1))
-    )
+    affine = spread(weight, bias, (*shape[1:3], 1))
+    output, *saved = _norm(x.reshape(shape), eps, *affine, dims=(2, 3), dtype=x.dtype)
     return _laid_out_as(x, output), *[each.reshape(images, groups).contiguous() for each in saved]
 
 
@@ -114,10 +136,8 @@ def group_norm_backward(
 ) -> tuple[Maybe, ...]:
     images, channels, pixels, groups, wanted = options
     shape = images, groups, channels // groups, pixels
-    saved, factor = (
-        (mean[:, :, None, None], scale[:, :, None, None]),
-        spread(weight, None, (*shape[1:3], 1))[0],
-    )
+    saved = mean[:, :, None, None], scale[:, :, None, None]
+    factor = spread(weight, None, (*shape[1:3], 1))[0]
     like, dims = x.new_empty(channels) if weight is None else weight, ((2, 3), (0, 3))
     of_x, *others = _backward(
         grad.reshape(shape), x.reshape(shape), saved, factor, dims, like, wanted

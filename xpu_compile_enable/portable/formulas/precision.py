@@ -84,6 +84,17 @@ def elementwise(function: Function) -> Function:
     return rounding_once
 
 
+def by_rows(function: Function) -> Function:
+    """For a function that also takes sums. `fusing.run_by_rows` says what it takes and gives."""
+
+    @functools.wraps(function)
+    def fused(*operands: Any, dims: Sequence[int], dtype: torch.dtype) -> tuple[Tensor, ...]:
+        working(operands[0].dtype)  # it refuses other types
+        return fusing.run_by_rows(function, operands, dims, dtype)
+
+    return fused
+
+
 def _promoted(operands: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
     tensors = [value for value in operands if isinstance(value, Tensor)]
     device = next((tensor.device for tensor in tensors if not tensor.is_cpu), tensors[0].device)

@@ -6,15 +6,15 @@ short sum, as in a transform of coordinates, may mix very different sizes. So it
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from ...primitives import products
-from ...primitives.products import MATRICES, Arrangement
+from ...primitives.products import Sliding
+from ...primitives.products.patches import Patches
+from ...runtime.memory import unfilled_anywhere
 from ...runtime.tensors import slices
 from ..routes import route_for
 from ..suspension import suspended
@@ -25,42 +25,43 @@ _TERMS_AT_ONCE = 2**22  # in float64
 
 
 def contract(
-    left: Tensor, right: Tensor, of_left: Arrangement, of_right: Arrangement, in_order: bool = False
+    left: Tensor,
+    right: Tensor,
+    bias: Tensor | None,
+    result: Tensor,
+    sliding: Sliding,
+    in_order: bool = False,
 ) -> Tensor:
-    """[groups, left rows, right rows] in the working dtype: the sums of the rows' products."""
-    a, b, dtype = of_left.view(left), of_right.view(right), working(left.dtype)
-    rows, columns = (view.shape[1 : -of_left.term_dims].numel() for view in (a, b))
-    terms = a.shape[-of_left.term_dims :]
-    if not (a.numel() and b.numel()):
-        return left.new_zeros(len(a), rows, columns, dtype=dtype)
-    if in_order or terms.numel() <= _SHORT:
-        a, b = of_left.view(wide(left)), of_right.view(wide(right))
-        return _in_order(a, b.reshape(len(b), columns, *terms), terms).reshape(-1, rows, columns)
-    if dtype == torch.float64:
-        return _term_by_term(a.reshape(len(a), rows, 1, -1), b.reshape(len(b), 1, columns, -1))
-    with suspended():
-        return products.multiply(left, right, of_left, of_right, route_for(left))
+    """Write the sums to `result`. `primitives.products` says how the tensors are arranged."""
+    dtype, bias = working(left.dtype), None if bias is None else bias.contiguous()
+    if result.numel() and left.numel() and right.numel():
+        in_order = in_order or right.shape[2:].numel() <= _SHORT
+        if in_order or dtype != torch.float64:
+            multiply = products.in_order if in_order else products.in_bytes
+            with suspended():
+                return multiply(left, right, bias, result, sliding, route_for(left))
+        _term_by_term(left, right, result, Patches.of(sliding, right, result))
+    else:
+        result.zero_()
+    if bias is not None:
+        result.movedim((0, 2), (-2, -1)).add_(bias)
+    return result
 
 
-def _in_order(a: Tensor, b: Tensor, terms: torch.Size) -> Tensor:
-    spread = len(b), *[1] * (a.dim() - len(terms) - 1), -1
-    with suspended():
-        places: Iterable[Any] = ((..., *term) for term in itertools.product(*map(range, terms)))
-        steps = (a[term].unsqueeze(-1) * b[term].view(spread) for term in places)
-        total = next(steps)
-        for step in steps:
-            total += step
-        return total
+def _term_by_term(left: Tensor, right: Tensor, result: Tensor, patches: Patches) -> None:
+    b = right.flatten(2)[:, None]
+    a = patches.view(patches.padded(left)).reshape(len(b), -1, 1, b.shape[3])
+    parts = [(a[:, rows] * b).sum(3) for rows in slices(a.shape[1], _TERMS_AT_ONCE // b.numel())]
+    result.movedim(2, -1).copy_(torch.cat(parts, 1).view_as(result.movedim(2, -1)))
 
 
-def _term_by_term(a: Tensor, b: Tensor) -> Tensor:
-    parts = slices(a.shape[1], _TERMS_AT_ONCE // b.numel())
-    return torch.cat([(a[:, rows] * b).sum(3) for rows in parts], 1)
-
-
-def matrices(a: Tensor, b: Tensor) -> Tensor:
-    """The product of two batches of matrices, in the working dtype."""
-    return contract(a, b.mT, MATRICES, MATRICES).contiguous()
+def matrices(
+    a: Tensor, b: Tensor, dtype: torch.dtype | None = None, bias: Tensor | None = None
+) -> Tensor:
+    """The product of two batches of matrices, by default in the working dtype."""
+    shape = *a.shape[:2], b.shape[2]
+    result = unfilled_anywhere(shape, dtype or working(a.dtype), a.device)
+    return contract(a, b.mT, bias, result, Sliding())
 
 
 def _fit(a: Tensor, b: Tensor, dims: int) -> bool:
@@ -87,11 +88,11 @@ def _scaled_sum(product: Tensor, alpha: Tensor, start: Tensor, beta: Tensor) -> 
 
 
 def bmm(a: Tensor, b: Tensor) -> Tensor:
-    return matrices(a, b).to(a.dtype) if _fit(a, b, 3) else NotImplemented
+    return matrices(a, b, a.dtype) if _fit(a, b, 3) else NotImplemented
 
 
 def mm(a: Tensor, b: Tensor) -> Tensor:
-    return matrices(a[None], b[None])[0].to(a.dtype) if _fit(a, b, 2) else NotImplemented
+    return matrices(a[None], b[None], a.dtype)[0] if _fit(a, b, 2) else NotImplemented
 
 
 def mv(a: Tensor, b: Tensor) -> Tensor:
@@ -109,8 +110,11 @@ def baddbmm(start: Tensor, a: Tensor, b: Tensor, *factors: Any) -> Tensor:
 
 
 def addmm(start: Tensor, a: Tensor, b: Tensor, *factors: Any) -> Tensor:
-    fits = _fit(a, b, 2) and start.dtype == a.dtype
-    return _plus(start, matrices(a[None], b[None])[0], *factors) if fits else NotImplemented
+    if not (_fit(a, b, 2) and start.dtype == a.dtype):
+        return NotImplemented
+    if factors == (1, 1) and start.shape == b.shape[1:] and start.device == a.device:
+        return matrices(a[None], b[None], a.dtype, start[None])[0]
+    return _plus(start, matrices(a[None], b[None])[0], *factors)
 
 
 def addmv(start: Tensor, a: Tensor, b: Tensor, *factors: Any) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ..._core.undo import Function
 from ..numerics import sums
-from .precision import elementwise, wide
+from .precision import by_rows, elementwise, wide
 
 Dims = Optional[Sequence[int]]
 Dtype = Optional[torch.dtype]
@@ -59,11 +59,7 @@ def mean(x: Tensor, dims: Dims = None, keepdim: bool = False, dtype: Dtype = Non
     x, along = _given_as(x, dtype), _dims(x, dims)
     if not x.is_floating_point():
         return NotImplemented
-    return _finished(mean_along(x, along), along, keepdim, x.dtype)
-
-
-def mean_along(x: Tensor, dims: Sequence[int]) -> Tensor:
-    return sums.along(x, dims) / _count(x, dims)
+    return _finished(sums.mean_along(x, along), along, keepdim, x.dtype)
 
 
 @elementwise
@@ -87,7 +83,7 @@ def spread(finish: Function, *, with_mean: bool) -> Function:
         if not x.is_floating_point():
             return NotImplemented
         along = _dims(x, dims)
-        centre = mean_along(x, along)
+        centre = sums.mean_along(x, along)
         freedom = max(_count(x, along) - (1 if correction is None else correction), 0)
         variance = sums.along(squared_distance(x, centre), along) / freedom
         results = [_finished(each, along, keepdim, x.dtype) for each in (finish(variance), centre)]
@@ -165,7 +161,7 @@ def product(x: Tensor, dim: int | None, keepdim: bool, dtype: Dtype) -> Tensor:
 
 
 @elementwise
-def _weight(x: Tensor, top: Tensor) -> Tensor:
+def weight(x: Tensor, top: Tensor) -> Tensor:
     return (x - top).exp()
 
 
@@ -174,25 +170,35 @@ def _log_share(x: Tensor, top: Tensor, log_total: Tensor) -> Tensor:
     return (x - top) - log_total
 
 
-_share = elementwise(torch.div)
+share = elementwise(torch.div)
 
 
-def _weights(x: Tensor, dim: int) -> tuple[Tensor, Tensor, Tensor]:
+def _weights(x: Tensor, dims: Sequence[int]) -> tuple[Tensor, Tensor, Tensor]:
     """The largest values, each element's weight beside that, and the total weights."""
-    along = _dims(x, [dim])
-    top = x.amax(along, keepdim=True) if x.numel() else x
-    weights = _weight(x, top)
-    return top, weights, sums.along(weights, along)
+    top = x.amax([*dims], keepdim=True) if x.numel() else x
+    weights = weight(x, top)
+    return top, weights, sums.along(weights, dims)
+
+
+@by_rows
+def _softmax(x: Tensor, dims: Sequence[int], dtype: torch.dtype) -> tuple[Tensor]:
+    return (share(*_weights(x, dims)[1:], dtype=dtype),)
+
+
+@by_rows
+def _log_softmax(x: Tensor, dims: Sequence[int], dtype: torch.dtype) -> tuple[Tensor]:
+    top, _, total = _weights(x, dims)
+    return (_log_share(x, top, total.log(), dtype=dtype),)
 
 
 def softmax(x: Tensor, dim: int, to_float32: bool) -> Tensor:
-    _, weights, total = _weights(x.contiguous(), dim)
-    return _share(weights, total, dtype=torch.float32 if to_float32 else x.dtype)
+    dtype = torch.float32 if to_float32 else x.dtype
+    return _softmax(x.contiguous(), dims=_dims(x, [dim]), dtype=dtype)[0]
 
 
 def log_softmax(x: Tensor, dim: int, to_float32: bool) -> Tensor:
-    top, _, total = _weights(x := x.contiguous(), dim)
-    return _log_share(x, top, total.log(), dtype=torch.float32 if to_float32 else x.dtype)
+    dtype = torch.float32 if to_float32 else x.dtype
+    return _log_softmax(x.contiguous(), dims=_dims(x, [dim]), dtype=dtype)[0]
 
 
 def softmax_or_zeros(x: Tensor, dim: int, dtype: Dtype) -> Tensor:
@@ -211,14 +217,26 @@ def _of_log_softmax(output: Tensor, grad: Tensor, total: Tensor) -> Tensor:
     return grad - output.exp() * total
 
 
+@by_rows
+def _softmax_backward(
+    output: Tensor, grad: Tensor, dims: Sequence[int], dtype: torch.dtype
+) -> tuple[Tensor]:
+    return (_of_softmax(output, grad, sums.along(times(output, grad), dims), dtype=dtype),)
+
+
+@by_rows
+def _log_softmax_backward(
+    output: Tensor, grad: Tensor, dims: Sequence[int], dtype: torch.dtype
+) -> tuple[Tensor]:
+    return (_of_log_softmax(output, grad, sums.along(grad, dims), dtype=dtype),)
+
+
 def softmax_backward(grad: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    expected = sums.along(times(output, grad), _dims(grad, [dim]))
-    return _of_softmax(output, grad, expected, dtype=dtype).contiguous()
+    return _softmax_backward(output.contiguous(), grad, dims=_dims(grad, [dim]), dtype=dtype)[0]
 
 
 def log_softmax_backward(grad: Tensor, output: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-    total = sums.along(grad, _dims(grad, [dim]))
-    return _of_log_softmax(output, grad, total, dtype=dtype).contiguous()
+    return _log_softmax_backward(output.contiguous(), grad, dims=_dims(grad, [dim]), dtype=dtype)[0]
 
 
 def logcumsumexp(x: Tensor, dim: int) -> Tensor:

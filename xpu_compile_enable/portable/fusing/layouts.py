@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...runtime.memory import unfilled_anywhere, unfilled_strided
 from ...runtime.tensors import memory_order
 
 
@@ -21,8 +22,8 @@ class Kind(enum.Enum):
 def result_for(tensors: list[Tensor], dtype: torch.dtype) -> Tensor:
     shape = torch.broadcast_tensors(*tensors)[0].shape if len(tensors) > 1 else tensors[0].shape
     if (like := _leader(tensors, shape)) is not None:
-        return torch.empty_like(like, dtype=dtype)
-    return tensors[0].new_empty(shape, dtype=dtype)
+        return unfilled_strided((*shape,), like.stride(), dtype, like.device)
+    return unfilled_anywhere(shape, dtype, tensors[0].device)
 
 
 def as_result_of(tensors: list[Tensor], values: Tensor) -> Tensor:
@@ -42,12 +43,16 @@ def _leader(tensors: list[Tensor], shape: torch.Size) -> Tensor | None:
 def kind_of(operand: Any, result: Tensor) -> Kind:
     if not isinstance(operand, Tensor):
         return Kind.NUMBER
+    if not operand.dim():
+        return Kind.SPREAD
     is_smaller = operand.numel() < result.numel()
     return Kind.SPREAD if is_smaller and run_of(operand, result) else Kind.FULL
 
 
 def run_of(operand: Tensor, result: Tensor) -> int:
     """How many of the result's elements in a row read one of the operand's. 0 if irregular."""
+    if not operand.dim():
+        return 1
     axes = zip(result.shape, result.stride(), operand.expand_as(result).stride())
     moving = [(size, pitch, own) for size, pitch, own in axes if size > 1 and own]
     run = min((pitch for _, pitch, _ in moving), default=1)
@@ -57,7 +62,13 @@ def run_of(operand: Tensor, result: Tensor) -> int:
     return run if is_regular and length == reach == operand.numel() else 0
 
 
+def lie_alike(one: Tensor, other: Tensor) -> bool:
+    return one.shape == other.shape and one.stride() == other.stride()
+
+
 def in_the_order_of(result: Tensor, operand: Tensor) -> Tensor:
-    if operand.numel() == result.numel() and run_of(operand, result) == 1:
+    if lie_alike(operand, result) or (
+        operand.numel() == result.numel() and run_of(operand, result) == 1
+    ):
         return operand
     return torch.empty_like(result, dtype=operand.dtype).copy_(operand)

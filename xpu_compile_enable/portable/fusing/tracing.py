@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from .step import Step
 
 _TYPES = {torch.float32: "float32", torch.int32: "int32", torch.int64: "int64", torch.bool: "int1"}
 _COMPARISONS = dict(eq="==", ne="!=", lt="<", le="<=", gt=">", ge=">=")
-# Operations of one step. `triton_operations.py` has the functions that they call.
+# Operations of one step. `runtime/ieee.py` has the functions that they call.
 _TEMPLATES = {
     "add": "{0} + {1}",
     "sub": "{0} - {1}",
@@ -48,6 +48,10 @@ _TEMPLATES = {
     "_to_copy": "{0}",
     "isnan": "{0} != {0}",
     "signbit": "as_bits({0}) < 0",
+    # Only a kernel that holds whole rows has these.
+    "sum": "row_total({0}, inside)",
+    "mean": "quotient(row_total({0}, inside), tl.full([1], width, tl.float32))",
+    "amax": "row_largest({0}, inside)",
     **{name: f"{{0}} {sign} {{1}}" for name, sign in _COMPARISONS.items()},
 }
 
@@ -86,15 +90,20 @@ class _Untraceable(Exception):
     """The formula reads a table, looks at its values, or has another step that no kernel has."""
 
 
+class Trace(NamedTuple):
+    lines: list[str]  # they start from `x0`, `x1` and so on, in float32
+    results: list[str]  # an expression for each
+
+
 @functools.lru_cache(maxsize=1024)
-def lines_of(step: Step, operands: int) -> tuple[str, ...] | None:
-    """They compute `value` from `x0`, `x1` and so on, all in float32. None if they cannot."""
+def trace_of(step: Step, operands: int) -> Trace | None:
     inputs = [torch.ones(2, dtype=torch.float32, device="cpu") for _ in range(operands)]
     tracer, here.is_tracing = _Tracer(inputs), True
     try:
         with torch_private.pushed(tracer):
             output = step.function(*inputs, *step.options)
-        return (*tracer.lines, f"value = {tracer.text_of(output, torch.float32)}")
+        results = output if isinstance(output, tuple) else [output]
+        return Trace(tracer.lines, [tracer.text_of(each, torch.float32) for each in results])
     except _Untraceable:
         return None
     finally:
@@ -164,8 +173,8 @@ class _Tracer(private.dispatch_mode()):  # type: ignore[misc]
             return f"({name} != 0)" if dtype == torch.bool else f"{name}.to({_type(dtype)})"
         number = value.item() if isinstance(value, Tensor) else value
         if dtype != torch.float32:
-            return f"tl.full([BLOCK], {int(number)}, {_type(dtype)})"
-        return f"as_float(tl.full([BLOCK], {bits_of(number)}, tl.int32))"
+            return f"tl.full([1], {int(number)}, {_type(dtype)})"
+        return f"as_float(tl.full([1], {bits_of(number)}, tl.int32))"
 
     def _name(self, tensor: Tensor) -> str:
         if id(tensor) not in self._known:

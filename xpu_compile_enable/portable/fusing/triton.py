@@ -1,43 +1,77 @@
-"""Wraps a traced formula in a kernel that loads its operands and stores its value."""
+"""Launches the fused kernels."""
 
 from __future__ import annotations
 
-import functools
-import hashlib
-import linecache
-import textwrap
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor
 
-from ...runtime.launching import Kernel
-from ...runtime.tuning import Tuning, blocks
+from ...runtime.tuning import INTEL_LANES, Tuning, blocks
 from ..suspension import suspended
-from . import layouts, tracing, triton_operations
+from . import layouts, source, tracing
+from .elements import CALLS_IN_A_LAUNCH
 from .layouts import Kind
+from .rows import room_for
 from .step import Step
 
-_TUNING = Tuning(nvidia=dict(BLOCK=1024, num_warps=4), intel=dict(BLOCK=128, num_warps=8))
-_LOADS = {
-    Kind.NUMBER: "x{0} = as_float(tl.full([BLOCK], 0, tl.int32) + bits{0})",
-    Kind.FULL: "x{0} = loaded(tensor{0} + place, inside)",
-    Kind.SPREAD: "x{0} = loaded(tensor{0} + place // run{0} % length{0}, inside)",
-}
-_NUMBERS = {Kind.NUMBER: ["bits"], Kind.FULL: [], Kind.SPREAD: ["run", "length"]}
-_KERNEL = """\
-from __future__ import annotations
-
-def {name}(result: tl.tensor, {parameters}, BLOCK: tl.constexpr):
-    place = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    inside = place < count
-{body}
-    store(result + place, value, inside)
-"""
+_ELEMENTS = Tuning(nvidia=dict(BLOCK=1024, num_warps=4), intel=dict(BLOCK=128, num_warps=8))
+# The fewest elements of a tile, and how many a warp takes.
+_ROWS = Tuning(nvidia=dict(TILE=1024, WARP=256), intel=dict(TILE=256, WARP=2 * INTEL_LANES))
 
 
 def launch(result: Tensor, step: Step, *operands: Any) -> Tensor:
-    kinds = tuple([layouts.kind_of(operand, result) for operand in operands])
-    kernel, tensors, numbers = _kernel(step, kinds), [], []
+    return _launch_calls(step, [(result, *operands)], 1)
+
+
+def launch_many(*args: Any) -> Tensor:
+    """It takes each call's result and operands, how many operands a call has, and the step."""
+    *flat, count, step = args
+    calls = [flat[start : start + count + 1] for start in range(0, len(flat), count + 1)]
+    return _launch_calls(step, calls, CALLS_IN_A_LAUNCH)
+
+
+def _launch_calls(step: Step, calls: Sequence[Sequence[Any]], room: int) -> Tensor:
+    result, *operands = calls[0]
+    kinds, settings = _kinds(result, operands), _ELEMENTS.on(result.device)
+    tensors, numbers, programs = [], [], 0
+    for result, *operands in calls:
+        own_tensors, own_numbers = _arguments(result, kinds, operands)
+        tensors += [result, *own_tensors]
+        numbers += [result.numel(), *own_numbers]
+        programs += blocks(result.numel(), settings["BLOCK"])
+    spare = room - len(calls)  # no program gets as far as those
+    tensors += [result, *own_tensors] * spare
+    numbers += [0, *own_numbers] * spare
+    with suspended():
+        source.for_elements(step, kinds, room)((programs, 1), *tensors, 0, *numbers, **settings)
+    return result
+
+
+def launch_by_rows(*args: Any) -> tuple[Tensor, ...]:
+    """It takes the results and the operands, how many results there are, the width and the step."""
+    *values, count, width, step = args
+    results, operands = values[:count], values[count:]
+    kinds, settings = _kinds(results[0], operands), _ROWS.on(results[0].device)
+    tensors, numbers = _arguments(results[0], kinds, operands)
+    rows, room = results[0].numel() // width, room_for(width)
+    tile = max(settings["TILE"], room)
+    with suspended():
+        source.for_rows(step, kinds, count)(
+            (blocks(rows, tile // room), 1), *results, *tensors, 0, rows, width, *numbers,
+            ROWS=tile // room, WIDTH=room, num_warps=tile // settings["WARP"],
+        )  # fmt: skip
+    return (*results,)
+
+
+def _kinds(result: Tensor, operands: Sequence[Any]) -> tuple[Kind, ...]:
+    return (*[layouts.kind_of(operand, result) for operand in operands],)
+
+
+def _arguments(
+    result: Tensor, kinds: Sequence[Kind], operands: Sequence[Any]
+) -> tuple[list[Tensor], list[int]]:
+    tensors, numbers = [], []
     for kind, operand in zip(kinds, operands):
         if kind is Kind.NUMBER:
             numbers.append(tracing.bits_of(operand))
@@ -46,31 +80,4 @@ def launch(result: Tensor, step: Step, *operands: Any) -> Tensor:
         else:
             tensors.append(operand)
             numbers += [layouts.run_of(operand, result), operand.numel()]
-    count, settings = result.numel(), _TUNING.on(result.device)
-    with suspended():
-        kernel(
-            (blocks(count, settings["BLOCK"]), 1), result, *tensors, count, 0, *numbers, **settings
-        )
-    return result
-
-
-@functools.cache
-def _kernel(step: Step, kinds: tuple[Kind, ...]) -> Kernel:
-    numbered = [*enumerate(kinds)]
-    tensors = [f"tensor{place}: tl.tensor" for place, kind in numbered if kind is not Kind.NUMBER]
-    numbers = [f"{word}{place}: int" for place, kind in numbered for word in _NUMBERS[kind]]
-    loads = [_LOADS[kind].format(place) for place, kind in numbered]
-    name = f"fused_{step.function.__name__.strip('_<>')}"
-    source = _KERNEL.format(
-        name=name,
-        parameters=", ".join([*tensors, "count: int", "zero: int", *numbers]),
-        body=textwrap.indent(
-            "\n".join([*loads, *(tracing.lines_of(step, len(kinds)) or ())]), "    "
-        ),
-    )
-    # Triton reads a kernel's source back through `inspect`, which looks here first.
-    file = f"{name}_{hashlib.sha256(source.encode()).hexdigest()[:16]}.py"
-    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-    names = dict(vars(triton_operations))
-    exec(compile(source, file, "exec"), names)
-    return Kernel(names[name], specialised=("count",))
+    return tensors, numbers

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Callable
 
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from ...primitives import totals
 from ...runtime.tensors import slices, working_dtype
+from ..fusing import tracing
 from ..routes import route_for
 from ..suspension import suspended
 
@@ -19,10 +21,18 @@ _TERMS_AT_ONCE = 2**24  # each takes about 24 bytes
 def along(terms: Tensor, dims: Sequence[int]) -> Tensor:
     """The sums in the working dtype. The dimensions are kept."""
     dims, dtype = [*dims], working_dtype(terms)
+    if tracing.here.is_tracing:
+        return terms.sum(dims, keepdim=True)
     with suspended():
         if terms.numel() and dims:
             return totals.along(terms, dims, route_for(terms))
         return terms.sum(dims, keepdim=True, dtype=dtype) if dims else terms.to(dtype, copy=True)
+
+
+def mean_along(terms: Tensor, dims: Sequence[int]) -> Tensor:
+    if tracing.here.is_tracing:  # the kernel knows the count only when it runs
+        return terms.mean([*dims], keepdim=True)
+    return along(terms, dims) / math.prod(terms.shape[dim] for dim in dims)
 
 
 def by_slot(slots: int, slot: Tensor, terms_of: Callable[[slice], Tensor], width: int) -> Tensor:

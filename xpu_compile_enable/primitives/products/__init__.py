@@ -1,7 +1,13 @@
 """Products whose bits depend on neither the order of the sums nor the device.
 
-The factors are cut into bytes, whose products are summed exactly in integers. `rules.py` says how.
-Unlike in the other primitives, the two forms give the same bits.
+    result[g, a, b, place] = bias[g, b] + Σ k Σ tap  left[g, a, k, pixel] * right[g, b, k, tap]
+
+`Sliding` gives the pixel at which a place and a tap meet. Each of those has up to three axes. With
+none, this is a batch of matrix products. With some, it is a convolution or its weight's gradient.
+
+`in_bytes` cuts the factors into bytes, whose products it sums exactly, as `rules.py` says.
+`in_order` adds the terms in float32, one after another. Both write to a result of any layout and
+floating-point type, and their two forms give the same bits. Neither factor may be empty.
 """
 
 from __future__ import annotations
@@ -15,22 +21,27 @@ from torch import Tensor
 from ...runtime import matrix_units
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
-from . import plain
-from .rules import LONG, MATRICES, Arrangement
+from . import layouts, plain
+from .layouts import Access, Variant
+from .rules import Precision, Sliding
 
-__all__ = ["MATRICES", "Arrangement", "multiply"]
+__all__ = ["Sliding", "in_bytes", "in_order"]
 
 
-def multiply(
-    left: Tensor, right: Tensor, of_left: Arrangement, of_right: Arrangement, route: str
+def in_bytes(
+    left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding, route: str
 ) -> Tensor:
-    """For each group, the sum of products of each left row with each right row.
+    inputs, precision = (left, right, bias, result, sliding), Precision.of(left, right)
+    if route == "torch" or not layouts.fit_int32(left, right, result, sliding):
+        return plain.in_bytes(*inputs, precision)
+    return IN_BYTES(route, *inputs, precision, Variant.of(left, right, result, sliding))
 
-    The result is a float32 [groups, left rows, right rows]. Neither factor may be empty.
-    """
-    terms = of_left.view(left).shape[-of_left.term_dims :].numel()
-    digits = (2 if left.dtype == right.dtype == torch.bfloat16 else 3) + (terms > LONG)
-    return MULTIPLY(route, left, right, of_left, of_right, digits)
+
+def in_order(
+    left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding, route: str
+) -> Tensor:
+    has_kernel = left.dtype != torch.float64 and result.numel() < 2**31
+    return IN_ORDER(route if has_kernel else "torch", left, right, bias, result, sliding)
 
 
 def _triton() -> ModuleType:
@@ -39,28 +50,56 @@ def _triton() -> ModuleType:
     return triton
 
 
-def _example(left_dtype: torch.dtype, right_dtype: torch.dtype, digits: int) -> tuple[Any, ...]:
-    """Long enough for a split sum, with rows of many sizes, and with an infinity."""
-    left, right = wave(left_dtype, 2, 37, 1100), wave(right_dtype, 2, 1100, 19).mT
-    left *= torch.logspace(-4, 4, 37)[:, None]
+def _dtypes(left: Tensor, right: Tensor, _: Any, result: Tensor) -> tuple[torch.dtype, ...]:
+    return left.dtype, right.dtype, result.dtype
+
+
+def _laid_out(dtype: torch.dtype, innermost: int, *shape: int) -> Tensor:
+    return wave(dtype, *shape).movedim(innermost, -1).contiguous().movedim(-1, innermost)
+
+
+def _example_in_bytes(
+    dtypes: tuple[torch.dtype, ...], precision: Precision, variant: Variant
+) -> tuple[Any, ...]:
+    """With rows of many sizes, and with an infinity."""
+    slides = not any(variant.surveys)
+    terms, sides, taps, places = (64, [4, 5], [2, 3], [2, 3]) if slides else (328, [], [], [])
+    shapes = (2, 16, terms, *sides), (2, 24, terms, *taps), (2, 16, 24, *places)
+    left, right, result = (
+        _laid_out(dtype, 1 if access.across_rows else 2, *shape)
+        for dtype, access, shape in zip(dtypes, variant.accesses, shapes)
+    )
+    left.movedim(1, -1).mul_(torch.logspace(-4, 2, 16))
     left[1, 3, 5] = torch.inf
-    return left, right, MATRICES, MATRICES, digits
+    sliding = Sliding([2, 1], [1, 2], [0, 1]) if slides else Sliding()
+    return left, right, wave(dtypes[2], 2, 24), result, sliding, precision, variant
 
 
-def _why_plain_is_faster(left: Tensor, right: Tensor, *_: Any) -> str | None:
-    if max(left.numel(), right.numel()) >= 2**31:
-        return "the kernels count in int32"
-    if not matrix_units.used_by_triton(left.device):
-        return "Triton does not use this GPU's matrix units"
-    return None
+def _example_in_order(dtypes: tuple[torch.dtype, ...], across_rows: bool) -> tuple[Any, ...]:
+    left, right = wave(dtypes[0], 5, 3, 2, 6, 7), wave(dtypes[1], 5, 2, 2, 3, 2)
+    result = _laid_out(dtypes[2], 1 if across_rows else 2, 5, 3, 2, 3, 5)
+    return left, right, wave(dtypes[2], 5, 2), result, Sliding([2, 1], [1, 2], [1, 0])
 
 
-MULTIPLY = Primitive(
+def _why_plain_is_faster(left: Tensor, *_: Any) -> str | None:
+    has_units = matrix_units.used_by_triton(left.device)
+    return None if has_units else "Triton does not use this GPU's matrix units"
+
+
+IN_BYTES = Primitive(
     "products",
-    plain.multiply,
-    lambda: _triton().multiply,
-    lambda left, right, *rest: (left.dtype, right.dtype, rest[-1]),
-    _example,
+    lambda *args: plain.in_bytes(*args[:-1]),
+    lambda: _triton().in_bytes,
+    lambda *args: (_dtypes(*args[:4]), *args[-2:]),
+    _example_in_bytes,
     _why_plain_is_faster,
+    same_bits=True,
+)
+IN_ORDER = Primitive(
+    "short products",
+    plain.in_order,
+    lambda: _triton().in_order,
+    lambda *args: (_dtypes(*args[:4]), Access.of_result(args[3]).across_rows),
+    _example_in_order,
     same_bits=True,
 )

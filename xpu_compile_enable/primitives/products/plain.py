@@ -1,22 +1,23 @@
-"""The exact product, from stock products of float32 that hold one byte each.
+"""The products, from stock operations.
 
-Every partial sum is a whole number that float32 holds. So the order of the additions cannot matter,
-and neither can TF32. A CPU that can multiply the bytes themselves does so.
+Bytes are multiplied as float32. Every partial sum is then a whole number that float32 holds, so
+neither the order of the additions nor TF32 can matter. A CPU that can multiply bytes does so.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from ...runtime.tensors import slices
+from ...runtime.tensors import slices, working_dtype
 from . import cpu_bytes
-from .rules import LARGEST_PRODUCT, LEVELS, TERMS_IN_INT32, Arrangement, largest_finite, shifts
+from .patches import Patches
+from .rules import LARGEST_PRODUCT, TERMS_IN_INT32, Precision, Sliding
 
 _TERMS_IN_FLOAT32 = 2**24 // LARGEST_PRODUCT
 _TILE_ON_CPU, _TILE_ON_GPU = 2**18, 2**23  # elements: one fits a cache, the other bounds the memory
@@ -25,30 +26,62 @@ _FEWEST_ROWS = 128  # of a tile, or its product would be slow
 Piece = tuple[Any, ...]  # a slice for each dimension
 
 
-def multiply(
-    left: Tensor, right: Tensor, of_left: Arrangement, of_right: Arrangement, digits: int
+def in_order(
+    left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding
 ) -> Tensor:
-    left_shift = shifts(largest_finite(left, of_left.scaled_along), digits)
-    right_shift = shifts(largest_finite(right, of_right.scaled_along), digits)
-    row_shift = of_left.by_row(left_shift, left).flatten(1)[:, :, None]
-    column_shift = of_right.by_row(right_shift, right).flatten(1)[:, None]
-    (groups, rows, _), columns = row_shift.shape, column_shift.shape[2]
-    terms = of_left.view(left).shape[-of_left.term_dims :].numel()
-    in_bytes = left.is_cpu and cpu_bytes.can_multiply(rows, columns, terms)
-    dtype = torch.int8 if in_bytes else torch.float32
-    a = [*map(of_left.view, _cut(left, left_shift, digits, dtype))]
-    b = [*map(of_right.view, _cut(right, right_shift, digits, dtype))]
+    patches, dtype = Patches.of(sliding, right, result), working_dtype(left)
+    a = patches.view(patches.padded(left.to(dtype))).unsqueeze(2)
+    b = right.to(dtype)[(*[slice(None)] * 2, *[None] * len(patches.places))].unsqueeze(1)
+    terms: Iterable[Any] = itertools.product([...], *map(range, right.shape[2:]))
+    products = (a[term] * b[term] for term in terms)
+    total = next(products)
+    for product in products:
+        total += product
+    if bias is not None:
+        total += bias.view(len(bias), 1, -1, *[1] * len(patches.places))
+    return result.copy_(total)
 
-    result = left.new_empty(groups, rows, columns, dtype=torch.float32)
-    for some, part, levels in _levels_by_tile(a, b, of_left.term_dims, LEVELS):
-        powers = 16 * digits - 40 - row_shift[some, part], -column_shift[some]
-        result[some, part] = _rounded(levels, *powers)
+
+def in_bytes(
+    left: Tensor,
+    right: Tensor,
+    bias: Tensor | None,
+    result: Tensor,
+    sliding: Sliding,
+    precision: Precision,
+) -> Tensor:
+    patches, term_dims = Patches.of(sliding, right, result), right.dim() - 2
+    left, by_column = patches.padded(left), result.movedim(2, -1)
+    dims = range(2, right.dim()) if right.shape[3:].numel() > 1 else [2]
+    left_shift, right_shift = (_shifts(each, dims, precision.digits) for each in (left, right))
+    first_term: Any = ..., *[0] * term_dims
+    row_shift = patches.view(left_shift.expand_as(left))[first_term].flatten(1)[:, :, None]
+    column_shift = right_shift[first_term][:, None]
+    sizes = row_shift.shape[1], right.shape[1], right.shape[2:].numel()
+    dtype = torch.int8 if left.is_cpu and cpu_bytes.can_multiply(*sizes) else torch.float32
+    a = [*map(patches.view, _cut(left, left_shift, precision.digits, dtype))]
+    b = _cut(right, right_shift, precision.digits, dtype)
+
+    tiles, of_signs = _levels_by_tile(a, b, term_dims, precision.levels), None
     if not (_is_finite(left) and _is_finite(right)):
-        signs = [of_left.view(_signs(left))], [of_right.view(_signs(right))]
-        for some, part, sums in _levels_by_tile(*signs, of_left.term_dims, 1):
-            sums = sums[:, :, 0]
-            result[some, part] = result[some, part].where(sums.isfinite(), sums)
+        of_signs = _levels_by_tile([patches.view(_signs(left))], [_signs(right)], term_dims, 1)
+    for piece, rows, levels in tiles:
+        of_row = precision.lowest_bit - row_shift[piece[0], rows]
+        total = _rounded(levels, of_row, -column_shift[piece[0]])
+        if of_signs:
+            special = next(of_signs)[2][:, :, 0]
+            total = total.where(special.isfinite(), special)
+        if bias is not None:
+            total += bias[piece[0], None]
+        by_column[piece].copy_(total.view_as(by_column[piece]))
     return result
+
+
+def _shifts(factor: Tensor, dims: Iterable[int], digits: int) -> Tensor:
+    """The power of two by which values are multiplied. It follows from the largest finite one."""
+    largest = factor.nan_to_num(0, 0, 0).abs_().amax([*dims], keepdim=True).float()
+    # A value just below a power of two counts as that power, or its first digit could round to 128.
+    return (8 * digits + 125) - ((largest.view(torch.int32) + 2**17) >> 23).clamp_(min=32)
 
 
 def _rounded(levels: Tensor, of_row: Tensor, of_column: Tensor) -> Tensor:
@@ -87,8 +120,8 @@ def _signs(factor: Tensor) -> Tensor:
 
 def _levels_by_tile(
     a: list[Tensor], b: list[Tensor], term_dims: int, levels: int
-) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Yield some groups and rows, and their exact sums as [groups, rows, levels, columns]."""
+) -> Iterator[tuple[Piece, slice, Tensor]]:
+    """Yield some groups and rows, the rows' flat range, and [groups, rows, levels, columns]."""
     row_shape, term_shape = a[0].shape[1:-term_dims], a[0].shape[-term_dims:]
     rows, terms, columns = row_shape.numel(), term_shape.numel(), b[0].shape[1:-term_dims].numel()
     tile = _TILE_ON_CPU if a[0].is_cpu else _TILE_ON_GPU
@@ -111,7 +144,7 @@ def _levels_by_tile(
                     matrix, others[:, :kept].mT
                 )
                 sums[:, :, place * columns : place * columns + kept] += product.to(dtype)
-            yield groups, flat, sums.unflatten(2, (levels, columns))
+            yield (groups, *some), flat, sums.unflatten(2, (levels, columns))
 
 
 def _side_by_side(digits: list[Tensor], part: Piece) -> Tensor:

@@ -1,118 +1,105 @@
-"""The kernels that read a product's factors, through views of any strides.
-
-A view has a dimension of groups, four of rows and four of terms. `r1` to `r3` and `t1` to `t3` are
-the sizes of all but the outermost. Names that end in `_pitch` are strides.
-"""
+"""The kernel that cuts a factor into lines of bytes. `layouts.py` says how those lie."""
 
 from __future__ import annotations
 
 import triton
 import triton.language as tl
 
+from ...runtime.ieee import as_bits, as_float, loaded
 from ...runtime.launching import Kernel
 
 
-@triton.jit
-def _offset(
-    index: tl.tensor,
-    size1: tl.tensor,
-    size2: tl.tensor,
-    size3: tl.tensor,
-    pitch0: tl.tensor,
-    pitch1: tl.tensor,
-    pitch2: tl.tensor,
-    pitch3: tl.tensor,
-) -> tl.tensor:
-    inner = index % size3 * pitch3 + index // size3 % size2 * pitch2
-    outer = index // (size3 * size2)
-    return inner + outer % size1 * pitch1 + outer // size1 * pitch0
-
-
-@triton.jit
-def _is_finite(values: tl.tensor) -> tl.tensor:
-    return tl.abs(values) < float("inf")
-
-
 # fmt: off
+@triton.jit
+def _tile(
+    values: tl.tensor, start: tl.tensor, exists: tl.tensor, x: tl.tensor, term: tl.tensor,
+    terms: int, folded: int, gap: int, side: int, term_pitch: int, x_pitch: int,
+    ACROSS_ROWS: tl.constexpr, VECTOR: tl.constexpr,
+) -> tl.tensor:
+    """Some terms of some lines. Neighbours in memory lie along the tile's last axis."""
+    LINE: tl.constexpr = 0 if ACROSS_ROWS else 1  # the axis that a line's terms lie along
+    if VECTOR > 1 and not ACROSS_ROWS:
+        offset, moved, is_term = term, tl.zeros_like(term), term < terms // VECTOR * VECTOR
+    else:
+        moved, is_term = term % folded * gap, term < terms
+        offset = (term // folded).to(tl.int64) * term_pitch + moved.to(tl.int64) * x_pitch
+        offset = offset // VECTOR * VECTOR
+    x = tl.expand_dims(x, LINE) + tl.expand_dims(moved, 1 - LINE)
+    inside = tl.expand_dims(exists, LINE) & tl.expand_dims(is_term, 1 - LINE)
+    pointer = values + tl.expand_dims(start, LINE) + tl.expand_dims(offset, 1 - LINE)
+    return loaded(pointer, inside & (x >= 0) & (x < side))
+
+
 @Kernel
 def cut_into_bytes(
-    values: tl.tensor, shifts: tl.tensor, is_infinite: tl.tensor, out: tl.tensor,
-    groups: int, all_rows: int, first_row: int, rows: int, terms: int, runs: int,
-    r1: int, r2: int, r3: int, t1: int, t2: int, t3: int,
-    group_pitch: int, r0_pitch: int, r1_pitch: int, r2_pitch: int, r3_pitch: int,
-    t0_pitch: int, t1_pitch: int, t2_pitch: int, t3_pitch: int,
-    DIGITS: tl.constexpr, TERMS: tl.constexpr, ROWS: tl.constexpr,
+    values: tl.tensor, survey: tl.tensor, out: tl.tensor, scales: tl.tensor,
+    across: int, all_rows: int, rows: int, pixels: int, lines_by_row: int, lines_by_pixel: int,
+    length_y: int, length_x: int, terms: int, folded: int, gap: int, runs: int,
+    side_z: int, side_y: int, side_x: int, step_z: int, step_y: int, step_x: int,
+    pad_z: int, pad_y: int, pad_x: int,
+    group_pitch: int, row_pitch: int, term_pitch: int, z_pitch: int, y_pitch: int, x_pitch: int,
+    survey_group_pitch: int, survey_row_pitch: int, survey_specials: int,
+    DIGITS: tl.constexpr, SURVEYS: tl.constexpr, ACROSS_ROWS: tl.constexpr, VECTOR: tl.constexpr,
+    RUN: tl.constexpr, ROWS: tl.constexpr, TERMS: tl.constexpr,
 ) -> None:
-    """Write the digits of a tile, and set `is_infinite` if it holds infinity or NaN."""
-    tile, tiles_down = tl.program_id(0), tl.cdiv(rows, ROWS)
-    group = tile // runs // tiles_down
-    row = tile // runs % tiles_down * ROWS + tl.arange(0, ROWS)
-    term = tile % runs * TERMS + tl.arange(0, TERMS)
-    of_row = _offset(first_row + row, r1, r2, r3, r0_pitch, r1_pitch, r2_pitch, r3_pitch)
-    of_term = _offset(term, t1, t2, t3, t0_pitch, t1_pitch, t2_pitch, t3_pitch)
-    inside = (row < rows)[:, None] & (term < terms)[None, :]
-    place = values + group * group_pitch + of_row[:, None] + of_term[None, :]
-    value = tl.load(place, inside, 0).to(tl.float32)
-    finite = _is_finite(value)
-    if tl.min(finite.to(tl.int32)) == 0:
-        tl.atomic_max(is_infinite, 1)
+    """Write the digits and the scales of some lines. `across` programs share those lines."""
+    lines, length, part = all_rows * pixels, runs * RUN, tl.program_id(0) % across
+    line = tl.program_id(0) // across * ROWS + tl.arange(0, ROWS)
+    row, pixel = line // lines_by_row % all_rows, line // lines_by_pixel % pixels
+    group, row = (row // rows).to(tl.int64), (row % rows).to(tl.int64)
+    z = pixel // length_x // length_y * step_z - pad_z
+    y = pixel // length_x % length_y * step_y - pad_y
+    x = pixel % length_x * step_x - pad_x
+    exists = (line < lines) & (z >= 0) & (z < side_z) & (y >= 0) & (y < side_y)
+    start = group * group_pitch + row * row_pitch + z.to(tl.int64) * z_pitch
+    start = tl.multiple_of(start + y.to(tl.int64) * y_pitch + x.to(tl.int64) * x_pitch, VECTOR)
+    if ACROSS_ROWS:
+        start = tl.max_contiguous(start, VECTOR)
+        exists, x = tl.max_constancy(exists, VECTOR), tl.max_constancy(x, VECTOR)
 
-    shift = tl.load(shifts + group * all_rows + first_row + row, row < rows, 0)
-    scale = ((shift + 127) << 23).to(tl.float32, bitcast=True)
-    scaled = tl.where(finite, value, 0) * scale[:, None]
-    # Adding 2**23 rounds a smaller number to a whole one. A larger one is whole already.
-    size = (tl.abs(scaled) + 8388608.0).to(tl.int32, bitcast=True) - 0x4B000000
-    if DIGITS > 3:
-        size = tl.where(size < 8388608, size, tl.abs(scaled).to(tl.int32))
-    whole = tl.where(scaled < 0, -size, size)
-    for step in tl.static_range(DIGITS):
-        digit = ((whole + 128) & 255) - 128
-        whole = (whole - digit) >> 8
-        line = ((DIGITS - 1 - step) * groups + group).to(tl.int64) * rows + row
-        target = out + line[:, None] * runs * TERMS + term[None, :]
-        tl.store(target, digit.to(tl.int8), (row < rows)[:, None])
+    if SURVEYS:
+        finite = tl.zeros((TERMS, ROWS) if ACROSS_ROWS else (ROWS, TERMS), tl.int32)
+        any_size = tl.zeros_like(finite)
+        for step in range(tl.cdiv(terms, TERMS)):
+            size = 0x7FFFFFFF & as_bits(_tile(
+                values, start, exists, x, step * TERMS + tl.arange(0, TERMS),
+                terms, folded, gap, side_x, term_pitch, x_pitch, ACROSS_ROWS, VECTOR,
+            ))
+            finite = tl.maximum(finite, tl.where(size < 0x7F800000, size, 0))
+            any_size = tl.maximum(any_size, size)
+        largest = tl.max(finite, 0 if ACROSS_ROWS else 1)
+        has_specials = tl.max(any_size, 0 if ACROSS_ROWS else 1) > largest
+    else:
+        found = survey + group * survey_group_pitch + row * survey_row_pitch
+        largest, has_specials = tl.load(found).to(tl.int32), tl.load(found + survey_specials) != 0
+    shift = (8 * DIGITS + 125) - tl.maximum((largest + 2**17) >> 23, 32)
+    scale = tl.where(line < lines, 2 * shift + has_specials.to(tl.int32), 0)
+    tl.store(scales + line, scale, (line < lines) & (part == 0))
+    tl.store(scales + lines, 0, tl.program_id(0) == 0)
+
+    for step in range(part, tl.cdiv(length, TERMS), across):
+        term = step * TERMS + tl.arange(0, TERMS)
+        value = _tile(
+            values, start, exists, x, term,
+            terms, folded, gap, side_x, term_pitch, x_pitch, ACROSS_ROWS, VECTOR,
+        )
+        if ACROSS_ROWS:
+            value = tl.trans(value)
+        value = tl.where(tl.abs(value) < float("inf"), value, 0.0)
+        whole = _nearest_integer(value * as_float((shift + 127) << 23)[:, None], DIGITS)
+        inside = (line < lines)[:, None] & (term < length)[None, :]
+        for place in tl.static_range(DIGITS):
+            digit = ((whole + 128) & 255) - 128
+            whole = (whole - digit) >> 8
+            plane = out + tl.cast(lines * length, tl.int64) * (DIGITS - 1 - place)
+            tl.store(plane + (line[:, None] * length + term[None, :]), digit.to(tl.int8), inside)
+# fmt: on
 
 
 @triton.jit
-def _signs(place: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    value = tl.load(place, inside, 0).to(tl.float32)
-    sign = tl.where(value > 0, 1.0, tl.where(value < 0, -1.0, 0.0))
-    return tl.where(_is_finite(value), sign, value).to(tl.float16)
-
-
-@Kernel
-def put_infinities(
-    a: tl.tensor, b: tl.tensor, is_infinite: tl.tensor, result: tl.tensor,
-    tiles: int, rows: int, columns: int, terms: int,
-    a_r1: int, a_r2: int, a_r3: int, a_t1: int, a_t2: int, a_t3: int,
-    a_group_pitch: int, a_r0_pitch: int, a_r1_pitch: int, a_r2_pitch: int, a_r3_pitch: int,
-    a_t0_pitch: int, a_t1_pitch: int, a_t2_pitch: int, a_t3_pitch: int,
-    b_r1: int, b_r2: int, b_r3: int, b_t1: int, b_t2: int, b_t3: int,
-    b_group_pitch: int, b_r0_pitch: int, b_r1_pitch: int, b_r2_pitch: int, b_r3_pitch: int,
-    b_t0_pitch: int, b_t1_pitch: int, b_t2_pitch: int, b_t3_pitch: int,
-    SIDE: tl.constexpr,
-) -> None:
-    """Overwrite each sum that has an infinite or NaN term. If no factor has one, do nothing."""
-    across, down = tl.cdiv(columns, SIDE), tl.cdiv(rows, SIDE)
-    for tile in range(tl.program_id(0), tiles * tl.load(is_infinite), tl.num_programs(0)):
-        group = tile // across // down
-        row = tile // across % down * SIDE + tl.arange(0, SIDE)
-        column = tile % across * SIDE + tl.arange(0, SIDE)
-        a_row = _offset(row, a_r1, a_r2, a_r3, a_r0_pitch, a_r1_pitch, a_r2_pitch, a_r3_pitch)
-        b_row = _offset(column, b_r1, b_r2, b_r3, b_r0_pitch, b_r1_pitch, b_r2_pitch, b_r3_pitch)
-        total = tl.zeros((SIDE, SIDE), tl.float32)
-        for first in range(0, terms, SIDE):
-            term = first + tl.arange(0, SIDE)
-            a_term = _offset(term, a_t1, a_t2, a_t3, a_t0_pitch, a_t1_pitch, a_t2_pitch, a_t3_pitch)
-            b_term = _offset(term, b_t1, b_t2, b_t3, b_t0_pitch, b_t1_pitch, b_t2_pitch, b_t3_pitch)
-            left = a + group * a_group_pitch + a_row[:, None] + a_term[None, :]
-            right = b + group * b_group_pitch + b_row[None, :] + b_term[:, None]
-            total = tl.dot(
-                _signs(left, (row < rows)[:, None] & (term < terms)[None, :]),
-                _signs(right, (column < columns)[None, :] & (term < terms)[:, None]),
-                total,
-            )
-        inside = (row < rows)[:, None] & (column < columns)[None, :]
-        place = (group * rows + row).to(tl.int64)[:, None] * columns + column[None, :]
-        tl.store(result + place, total, inside & ~_is_finite(total))
-# fmt: on
+def _nearest_integer(value: tl.tensor, DIGITS: tl.constexpr) -> tl.tensor:
+    """Adding 2**23 rounds a smaller number to a whole one. A larger one is whole already."""
+    size = as_bits(tl.abs(value) + 8388608.0) - 0x4B000000
+    if DIGITS > 3:
+        size = tl.where(size < 8388608, size, tl.abs(value).to(tl.int32))
+    return tl.where(value < 0, -size, size)

@@ -12,6 +12,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ...runtime.ieee import as_bits, as_float, loaded
 from ...runtime.launching import Kernel
 from ...runtime.memory import unfilled
 from ...runtime.tensors import memory_order
@@ -22,6 +23,7 @@ _TILE = Tuning(
     nvidia=dict(ROWS=16, COLUMNS=128, num_warps=4), intel=dict(ROWS=8, COLUMNS=32, num_warps=8)
 )
 _ROUNDING = Tuning(nvidia=dict(BLOCK=256, num_warps=4), intel=dict(BLOCK=128, num_warps=4))
+_LOWERED = tl.constexpr(BITS - 1)
 _TILES = 16  # that one program takes, at most
 
 
@@ -39,9 +41,13 @@ def along(terms: Tensor, dims: Sequence[int]) -> Tensor:
     return _by_place(totals, terms, dims)
 
 
-def largest_finite(values: Tensor, dims: Sequence[int]) -> Tensor:
-    """The bits of the largest finite magnitude, as those of a float32. It needs a `Grid`."""
-    return _by_place(_survey(values, dims)[1][0].int(), values, dims)
+def survey(values: Tensor, dims: Sequence[int]) -> Tensor:
+    """The largest finite magnitudes, as the bits of a float32, with the dimensions kept.
+
+    In memory, as many numbers follow them, which are not 0 where there is an infinity or a NaN.
+    """
+    values = values if Grid.of(values, dims) else values.contiguous()
+    return _by_place(_survey(values, dims)[1], values, dims)
 
 
 def _survey(terms: Tensor, dims: Sequence[int]) -> tuple[Grid, Tensor]:
@@ -79,6 +85,18 @@ def _unit_field(largest: tl.tensor, lowered: tl.tensor) -> tl.tensor:
     return tl.maximum((largest >> 23).to(tl.int32) - lowered, 1)
 
 
+@triton.jit
+def row_total(terms: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    """For a kernel whose tile holds whole rows: their sums, as a column."""
+    terms = tl.where(inside, terms, 0.0)
+    is_finite = tl.abs(terms) < float("inf")
+    finite, special = tl.where(is_finite, terms, 0.0), tl.sum(tl.where(is_finite, 0.0, terms), 1)
+    field = _unit_field(tl.max(as_bits(finite) & 0x7FFFFFFF, 1), _LOWERED)
+    wholes = (finite * as_float((254 - field) << 23)[:, None]).to(tl.int64)
+    total = tl.sum(wholes, 1).to(tl.float32) * as_float(field << 23)
+    return tl.where(special == 0, total, special)[:, None]
+
+
 # fmt: off
 @Kernel.specialised_on("columns")
 def _take_tiles(
@@ -99,7 +117,7 @@ def _take_tiles(
         slot, exists, steps = batch * columns + column, column < columns, tl.cdiv(rows - top, ROWS)
     if ADDS:
         field = 254 - _unit_field(tl.load(scratch + slot, exists, 0), lowered)
-        scale = tl.expand_dims((field << 23).to(tl.float32, bitcast=True), AXIS)
+        scale = tl.expand_dims(as_float(field << 23), AXIS)
     wholes = tl.zeros((ROWS, COLUMNS), tl.int64)
     largest = tl.zeros((ROWS, COLUMNS), tl.int32)
     specials = tl.zeros_like(largest)
@@ -107,9 +125,8 @@ def _take_tiles(
     for step in range(tl.minimum(steps, TILES)):
         y = row[:, None] + (0 if AXIS else step * ROWS)
         x = column[None, :] + (step * COLUMNS if AXIS else 0)
-        value = tl.load(terms + (batch * rows + y) * columns + x, (y < rows) & (x < columns), 0)
-        value = value.to(tl.float32)
-        size = value.to(tl.int32, bitcast=True) & 0x7FFFFFFF
+        value = loaded(terms + (batch * rows + y) * columns + x, (y < rows) & (x < columns))
+        size = as_bits(value) & 0x7FFFFFFF
         is_finite = size < 0x7F800000
         if ADDS:
             wholes += (tl.where(is_finite, value, 0.0) * scale).to(tl.int64)
@@ -135,7 +152,7 @@ def _round(
     exists = slot < sums
     field = _unit_field(tl.load(scratch + slot, exists, 0), lowered)
     total = tl.load(scratch + 2 * sums + slot, exists, 0).to(tl.float32)
-    total *= (field << 23).to(tl.float32, bitcast=True)
+    total *= as_float(field << 23)
     specials = tl.load(scratch + sums + slot, exists, 0)
     special = tl.where(
         specials == 1, float("inf"), tl.where(specials == 2, -float("inf"), float("nan"))

@@ -21,19 +21,25 @@ Function = Callable[..., Any]
 
 CALLS_BEFORE_A_PLAN = 6  # a plan takes about as long to write as it saves in this many calls
 _CALLS_AFTER_A_FAILURE = 200  # then try again: the cause may have been a tensor passed twice
-_MOST_KEPT = 1024
+_MOST_KEPT = 4096
 
 written: dict[Hashable, Function] = {}
 calls: dict[Hashable, int] = {}  # how often each kind of call without a plan has come
 
 
 def planned(
-    function: Function, name: str, device: str, route: str, guard: Callable[[], Any]
+    function: Function,
+    name: str,
+    device: str,
+    route: str,
+    guard: Callable[[], Any],
+    repeated: Function | None = None,
 ) -> Function:
     """Wrap `function`, whose first argument is a tensor on the device, so that it gains plans.
 
     Functions that share a `name` and a `route` share their plans, so they must behave alike.
     `guard` makes the context manager that `function` puts around its tensor operations.
+    `repeated` is given each of torch's operators as it runs, and gives what the plan should call.
     """
     if device == "cpu" or route == "torch":  # no compiled kernel is launched, so no plan can come
         return function
@@ -53,7 +59,7 @@ def planned(
             return plan(*inputs)
         earlier, launches, refusals = calls.get(key, 0), this_thread.launches, this_thread.refusals
         if earlier == CALLS_BEFORE_A_PLAN and _can_watch():
-            planner = Planner(inputs)
+            planner = Planner(inputs, repeated)
             results, plan = planner.watch(function)
             if plan:
                 _keep(written, key, _guarded(plan, guard) if planner.computes else plan)

@@ -65,8 +65,8 @@ def unplannable(function: Callable[..., Result]) -> Callable[..., Result]:
 
 
 class Planner:
-    def __init__(self, inputs: Sequence[Any]) -> None:
-        self._inputs, self._device = inputs, inputs[0].device
+    def __init__(self, inputs: Sequence[Any], repeated: Callable[..., Any] | None = None) -> None:
+        self._inputs, self._device, self._repeated = inputs, inputs[0].device, repeated
         self._views = torch_private.weak_table_by_tensor()  # weak, so scratch is freed as usual
         self._steps: list[Step] = []
         self.failed = False
@@ -94,7 +94,8 @@ class Planner:
         if this_thread.planner is not self:  # within a step
             return operator(*args, **kwargs or {})
         self.failed |= not _UNFORESEEABLE.isdisjoint(operator.tags)
-        return self.step(operator, *args, **kwargs or {})
+        function = self._repeated(operator) if self._repeated else operator
+        return self.step(function, *args, **kwargs or {})
 
     def allocate(self, allocator: Callable[..., Tensor], *layout: Any) -> Tensor:
         tensor = self._unwatched(allocator, *layout)

@@ -1,4 +1,4 @@
-"""The operations of a fused kernel that Triton lacks, or might not round as IEEE 754 says."""
+"""Operations that Triton lacks, or might not round as IEEE 754 says. Exact kernels use these."""
 
 from __future__ import annotations
 
@@ -69,6 +69,14 @@ def larger(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 def smaller(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     found = tl.where((a < b) | (a != a), a, b)
     return tl.where(found == 0, tl.zeros_like(found), found)
+
+
+@triton.jit
+def row_largest(x: tl.tensor, inside: tl.tensor) -> tl.tensor:
+    """As a column. As in `larger`, NaN wins, and a zero is positive."""
+    has_nan = tl.max((inside & (x != x)).to(tl.int32), 1) != 0
+    found = tl.max(tl.where(inside & (x == x), x, -float("inf")), 1)
+    return tl.where(has_nan, float("nan"), tl.where(found == 0, 0.0, found))[:, None]
 
 
 @triton.jit

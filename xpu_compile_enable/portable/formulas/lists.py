@@ -1,0 +1,97 @@
+"""The foreach operators. Each has the bits of the operator of the same name, tensor by tensor."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ..._core.torch_private import find_operator
+from ..._core.undo import Function
+from .. import fusing
+from ..routes import route_for
+from ..rows import Call
+from . import arithmetic
+
+Inputs = tuple[Any, ...]
+
+_METHODS = {"maximum": "clamp_min", "minimum": "clamp_max"}
+_REDUCTIONS = ("max", "norm")
+_JOINED, _MOST_JOINED = 2**18, 128  # elements of one tensor, and tensors
+# The optimizers' operators, as functions that take their numbers as tensors.
+_FUSED: dict[str, Function] = {
+    **{name: getattr(torch, name) for name in ("mul", "div", "sqrt", "lerp", "maximum", "minimum")},
+    **{name: getattr(arithmetic, name) for name in ("add", "sub", "addcmul", "addcdiv")},
+}
+
+
+def for_each(call: Call) -> list[Tensor] | None:
+    name, given = call.form.name.partition("_foreach_")[2].partition(".")[0], call.by_name()
+    if isinstance(given.get("scalars"), Tensor):
+        given["scalars"] = given["scalars"].tolist()
+    lengths = {len(value) for value in given.values() if isinstance(value, list)}
+    if len(lengths) != 1 or 0 in lengths:
+        return NotImplemented
+    results = each(name, *given.values())
+    return None if call.form.in_place else results
+
+
+def each(name: str, *columns: Any) -> list[Tensor]:
+    """A column is a list, or one value for all calls. A name that ends in "_" works in place."""
+    name, in_place = name.removesuffix("_"), name.endswith("_")
+    if name in ("add", "sub") and len(columns) == 2:
+        columns += (1,)
+    calls = [*zip(*[c if isinstance(c, list) else itertools.repeat(c) for c in columns])]
+    has_repeats = in_place and len({inputs[0].data_ptr() for inputs in calls}) < len(calls)
+    if name in _REDUCTIONS or has_repeats:
+        return [_one(name, in_place, *inputs) for inputs in calls]
+    results: dict[int, Tensor] = {}
+    if name in _FUSED and route_for(columns[0][0]) != "torch":
+        results = fusing.run_on_lists(_FUSED[name], calls, in_place)
+    rest = [place for place in range(len(calls)) if place not in results]
+    groups = _joinable([calls[place] for place in rest])
+    results.update(zip(rest, [x for group in groups for x in _joined(name, in_place, group)]))
+    return [results[place] for place in range(len(calls))]
+
+
+def _joinable(calls: Sequence[Inputs]) -> Iterator[list[Inputs]]:
+    """Runs of calls that can be one call, on their tensors laid end to end."""
+
+    def likeness(inputs: Inputs) -> Any:
+        tensors = [value for value in inputs if isinstance(value, Tensor)]
+        are_alike = all(t.shape == tensors[0].shape and t.is_contiguous() for t in tensors)
+        if tensors[0].numel() > _JOINED or not are_alike:
+            return object()
+        return [(v.dtype, v.device, not v.dim()) if isinstance(v, Tensor) else v for v in inputs]
+
+    for _, run in itertools.groupby(calls, likeness):
+        while group := [*itertools.islice(run, _MOST_JOINED)]:
+            yield group
+
+
+def _joined(name: str, in_place: bool, calls: list[Inputs]) -> list[Tensor]:
+    if len(calls) == 1:
+        return [_one(name, in_place, *calls[0])]
+    columns = [*zip(*calls)]
+    likes = next(column for column in columns if isinstance(column[0], Tensor))
+    joined = [
+        torch.cat([t.view(-1) for t in c]) if isinstance(c[0], Tensor) else c[0] for c in columns
+    ]
+    parts = _one(name, in_place, *joined).split([like.numel() for like in likes])
+    results = [part.view(like.shape) for part, like in zip(parts, likes)]
+    if in_place:
+        find_operator("aten::_foreach_copy_")(likes, results)
+    return [*likes] if in_place else results
+
+
+def _one(name: str, in_place: bool, *inputs: Any) -> Tensor:
+    if name == "norm":
+        return torch.linalg.vector_norm(*inputs[:2], dtype=inputs[2])
+    options = {}
+    if name in ("add", "sub", "addcmul", "addcdiv"):
+        options, inputs = {"alpha" if len(inputs) == 3 else "value": inputs[-1]}, inputs[:-1]
+    owner, suffix = (Tensor, "_") if in_place else (torch, "")
+    return getattr(owner, _METHODS.get(name, name) + suffix)(*inputs, **options)

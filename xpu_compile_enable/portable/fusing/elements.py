@@ -1,0 +1,144 @@
+"""Runs an elementwise `Step`: on a GPU as one kernel, and on the CPU in pieces that fit a cache."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...runtime.routes import Primitive
+from ...runtime.tensors import memory_order, slices
+from ..routes import route_for
+from . import checking, layouts
+from .checking import can_fuse
+from .step import Step
+
+_PIECE = 2**17  # elements
+CALLS_IN_A_LAUNCH = 12
+
+Operands = Sequence[Any]
+
+
+def run(step: Step, operands: Operands, device: torch.device) -> Tensor:
+    """On every route, the result lies in memory as the first operand that fills its shape does."""
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    route = route_for(tensors[0])
+    if route != "torch" and can_fuse(step, operands, device):
+        result = layouts.result_for(tensors, step.result)
+        if 0 < result.numel() < 2**31 and _ONE.only_with_triton(route, result, step, *operands):
+            return result
+    large = [tensor for tensor in tensors if tensor.dim()]
+    if device.type == "cpu" and large and large[0].numel() > 2 * _PIECE and _fill_alike(large):
+        return _in_pieces(step, operands, large[0])
+    return layouts.as_result_of(tensors, step.on_tensors(operands, device))
+
+
+def _fill_alike(tensors: list[Tensor]) -> bool:
+    are_alike = all(layouts.lie_alike(each, tensors[0]) for each in tensors[1:])
+    return are_alike and memory_order(tensors[0]) is not None
+
+
+def _in_pieces(step: Step, operands: Operands, like: Tensor) -> Tensor:
+    def piece(operand: Any, part: slice) -> Any:
+        is_large = isinstance(operand, Tensor) and operand.dim()
+        return operand.as_strided([like.numel()], [1])[part] if is_large else operand
+
+    result = torch.empty_like(like, dtype=step.result)
+    for part in slices(like.numel(), _PIECE):
+        pieces = [piece(operand, part) for operand in operands]
+        piece(result, part).copy_(step.on_tensors(pieces, like.device))
+    return result
+
+
+def run_on_lists(function: Any, calls: Sequence[Operands], in_place: bool) -> dict[int, Tensor]:
+    """Run those of the calls that can share launches, and give their results by their places.
+
+    A result is like its call's first operand, or is that operand itself.
+    """
+    groups, results = collections.defaultdict(list), {}
+    for place, operands in enumerate(calls):
+        if likeness := _likeness(operands):
+            groups[likeness].append(place)
+    for places in groups.values():
+        operands = calls[places[0]]
+        first, route = operands[0], route_for(operands[0])
+        step = Step(function, (), torch.float32, first.dtype)
+        if route == "torch" or not can_fuse(step, operands, first.device):
+            continue
+        for part in slices(len(places), CALLS_IN_A_LAUNCH):
+            firsts = {place: calls[place][0] for place in places[part]}
+            made = {
+                p: x if in_place else layouts.result_for([x], x.dtype) for p, x in firsts.items()
+            }
+            flat = [value for place, result in made.items() for value in (result, *calls[place])]
+            if _MANY.only_with_triton(route, *flat, len(operands), step):
+                results.update(made)
+    return results
+
+
+def _likeness(operands: Operands) -> tuple[Any, ...] | None:
+    """What the calls of one launch share. None for a call that needs a launch of its own."""
+    first = operands[0]
+    if not (isinstance(first, Tensor) and first.dim() and first.is_floating_point()):
+        return None
+    found: list[Any] = []
+    for operand in operands:
+        if not isinstance(operand, Tensor):
+            found.append(type(operand))
+        elif operand.data_ptr() % 16:  # each alignment would compile another kernel
+            return None
+        elif not operand.dim() or (
+            operand.dtype == first.dtype and layouts.lie_alike(operand, first)
+        ):
+            found.append((operand.dtype, operand.device, not operand.dim()))
+        else:
+            return None
+    fits = 0 < first.numel() < 2**31 and memory_order(first) is not None and complex not in found
+    return (*found,) if fits else None
+
+
+def _triton() -> ModuleType:
+    from . import triton
+
+    return triton
+
+
+def _variant(result: Tensor, step: Step, *operands: Any) -> tuple[Any, ...]:
+    return step, *checking.kinds_of(operands, result)
+
+
+def _example(step: Step, *kinds: checking.TypedKind) -> tuple[Any, ...]:
+    operands = checking.operands(kinds)
+    return torch.empty(checking.SIDE, checking.SIDE, dtype=step.result), step, *operands
+
+
+def _plain(result: Tensor, step: Step, *operands: Any) -> Tensor:
+    return step.on_tensors(operands, result.device).expand_as(result)
+
+
+def _example_of_many(*variant: Any) -> tuple[Any, ...]:
+    """Only the last call's result is compared. To reach it, a program passes all others."""
+    result, step, *operands = _example(*variant)
+    return *[result, *operands] * CALLS_IN_A_LAUNCH, len(operands), step
+
+
+def _last_call(*args: Any) -> tuple[Any, ...]:
+    *flat, count, step = args
+    return flat[-count - 1], step, *flat[-count:]
+
+
+_ONE = Primitive(
+    "a fused formula", _plain, lambda: _triton().launch, _variant, _example, same_bits=True
+)
+_MANY = Primitive(
+    "a fused formula on lists",
+    lambda *args: _plain(*_last_call(*args)),
+    lambda: _triton().launch_many,
+    lambda *args: _variant(*_last_call(*args)),
+    _example_of_many,
+    same_bits=True,
+)

@@ -1,0 +1,44 @@
+"""Gives formulas plans, so that a call that recurs on a GPU skips their Python."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._core.undo import Function
+from ..runtime.plans import planned
+from . import routes
+from .suspension import here, suspended
+
+
+def with_plans(function: Function) -> Function:
+    """The function takes no list of tensors, and only the default dtype is its global setting."""
+
+    @functools.cache
+    def on(device: str, route: str) -> Function:
+        name, guard = f"portable {id(function)}", contextlib.nullcontext
+        return planned(lambda *given: function(*given[:-1]), name, device, route, guard, _as_now)
+
+    def run(*inputs: Any) -> Any:
+        first = inputs[0]
+        if not isinstance(first, Tensor) or first.is_cpu:
+            return function(*inputs)
+        return on(first.device.type, routes.chosen)(*inputs, torch.get_default_dtype())
+
+    return run
+
+
+def _as_now(operator: Any) -> Function:
+    """What runs on its stock kernel now has to do so in the plan too."""
+    if operator.is_view or not here.suspensions:
+        return operator
+
+    def on_stock(*args: Any, **kwargs: Any) -> Any:
+        with suspended():
+            return operator(*args, **kwargs)
+
+    return on_stock
