@@ -40,8 +40,9 @@ def kernels(device):
                 sample.run(device, dtype)
     with xce.enabled(portable=True):  # so these are the bits of Intel's compiled code too
         assert digests.judge("portable transformer", torch.device(device)).detail == ""
-        ones = torch.ones(3, 1100, device=device)  # it has no sum so long, and none so short
-        assert (ones @ ones.T @ ones == 3300).all()
+        # That has no sum so long or so short, and no pooling.
+        ones = torch.ones(3, 1100, device=device)
+        assert (torch.avg_pool1d(ones @ ones.T @ ones, 2) == 3300).all()
     return {k.jit.__name__: k for k in gc.get_objects() if type(k) is Kernel}
 
 

@@ -125,6 +125,42 @@ def test_attention(kernels_of, options):
     assert ("draw_uniform" in found) == ("dropout_p" in options)
 
 
+RESAMPLINGS = {
+    "bicubic": lambda x: F.interpolate(x, (9, 4), mode="bicubic"),
+    "nearest": lambda x: F.interpolate(x, (11, 3)),
+    "average": lambda x: F.avg_pool2d(x.bfloat16(), 3, 2, 1),
+}
+
+
+@pytest.mark.parametrize("name", RESAMPLINGS)
+def test_resizing_and_averaging(kernels_of, name):
+    maps = noise(2, 3, 5, 6).float().contiguous(memory_format=torch.channels_last)
+    maps[0, 0, 2, 2] = torch.inf
+    assert "add_taps" in kernels_of(RESAMPLINGS[name], maps)
+
+
+def test_a_scatter(kernels_of):
+    def add(terms, index):
+        return terms.new_zeros(40, 4).index_add(0, index, terms.view(-1, 4))
+
+    assert "_take_slots" in kernels_of(add, with_edges(), torch.arange(53) ** 2 % 37)
+
+
+def test_a_scatter_out_of_range_is_an_error(kernels_of, device):
+    if device == "cuda":
+        pytest.skip("its error would end the process")
+    with pytest.raises((IndexError, RuntimeError), match="out of (range|bounds)"):
+        kernels_of(lambda x, index: x.index_add(0, index, x), EDGES, torch.arange(1, 13))
+
+
+def test_nms(kernels_of):
+    from torchvision.ops import nms
+
+    corners = noise(60, 2).float()
+    boxes = torch.cat([corners, corners + 1], 1)
+    assert "fused_overlap" in kernels_of(lambda x: nms(x.detach(), x[:, 0].detach(), 0.3), boxes)
+
+
 def test_dropout(kernels_of):
     def drop(x):
         torch.default_generator.manual_seed(1)

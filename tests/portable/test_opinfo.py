@@ -16,6 +16,8 @@ TOLERANCES = {torch.float32: 2e-5, torch.float64: 1e-9, torch.float16: 4e-3, tor
 LEFT_OUT = ("empty", "jiterator", "resize")
 # Among equal values, the CPU's kernels have a choice of their own.
 FREE_TIES = ("kthvalue", "topk", "sort", "argsort", "msort", "median", "nanmedian")
+# In half precision their samples have ties, at which torch 2.16 shares the gradient, and we do not.
+OWN_GRADIENTS = ("clamp_max", "clamp_min", "fmax", "fmin")
 # OpInfo has no entry for these rows. The other files of this folder test them.
 ELSEWHERE = (
     "c10d::", "torchvision::", "_fused_", "_amp_", "batch_norm_", "_use_", "_convolution",
@@ -106,8 +108,11 @@ def check(op, sample, dtype, gpu):
     if not has_drawn and all(each.layout == torch.strided for each in actual):
         wide = stock_results(op, sample, lambda x: x.double() if x.is_floating_point() else x)
         assert len(actual) == len(own)
+        only_values = op.name in FREE_TIES or (op.name in OWN_GRADIENTS and dtype.itemsize == 2)
+        # In float64, stock's gradient of hardsigmoid is a sixth that was rounded to float32.
+        dtype = torch.float32 if "hardsigmoid" in op.name and dtype == torch.float64 else dtype
         with stock():
-            for results in [*zip(actual, own, wide or own)][: 1 if op.name in FREE_TIES else None]:
+            for results in [*zip(actual, own, wide or own)][: 1 if only_values else None]:
                 # A GPU keeps a norm's statistics in float32, and so do we.
                 assert results[0].dtype == results[1].dtype or op.name.startswith("native_")
                 if op.name != "argsort":
@@ -138,7 +143,7 @@ def test_the_values_are_stocks_and_the_bits_are_the_same_on_a_gpu(op_db, dtype, 
     if dtype == torch.float32:
         operators = {name.partition(".")[0].removesuffix("_") for name in served}
         due = {name.partition(".")[0] for name in table.ROWS if not name.startswith(ELSEWHERE)}
-        assert due - operators == set()
+        assert sorted(due - operators) == []
 
 
 def test_the_in_place_and_out_forms_give_the_same_bits(op_db):

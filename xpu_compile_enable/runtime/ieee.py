@@ -36,6 +36,12 @@ def quotient(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def root(x: tl.tensor) -> tl.tensor:
+    """In Intel's Triton 3.3, the precise root of a negative zero loses its sign."""
+    return tl.where(x == 0, x, tl.sqrt_rn(x))
+
+
+@triton.jit
 def negated(x: tl.tensor) -> tl.tensor:
     """Triton's own subtracts from zero, which leaves a zero positive."""
     return with_sign(x, as_float(~as_bits(x))) if x.dtype == tl.float32 else -x

@@ -21,7 +21,7 @@ from .. import stream
 from ..kernels import kernel_guard
 from ..numerics import sums
 from ..planning import with_plans
-from .precision import by_rows, elementwise, wide
+from .precision import by_rows, elementwise, wide, working
 from .products import matrices
 from .reductions import share, times, weight
 
@@ -94,6 +94,11 @@ class _Scores(NamedTuple):
             mask = mask.expand(*query.shape[:-1], key.shape[-2])
         return cls(_by_head(query), _by_head(key), _by_head(value), mask, *options)
 
+    @property
+    def factor_dtype(self) -> torch.dtype:
+        """That of a tile which goes into a product. In bfloat16, the product is half the work."""
+        return torch.bfloat16 if self.query.dtype == torch.bfloat16 else working(self.query.dtype)
+
     def bands(self, along: Tensor, across: Tensor) -> list[slice]:
         scores = _SCORES_ON_CPU if along.is_cpu else _SCORES_ON_GPU
         return [*slices(along.shape[1], scores // across.shape[:2].numel())]
@@ -120,7 +125,7 @@ class _Scores(NamedTuple):
         first = (rows.start or 0) * width + (columns.start or 0)
         places = stream.Places(first, (height * width, width))
         drawn = stream.uniforms(self.draw, tiles[0].shape, places, self.query.device)
-        return [_dropped(tile, drawn, kept, 1 / kept if kept else 0) for tile in tiles]
+        return [_dropped(x, drawn, kept, 1 / kept if kept else 0, dtype=x.dtype) for x in tiles]
 
 
 @elementwise
@@ -164,7 +169,7 @@ def _forward(query: Tensor, *inputs: Any) -> tuple[Tensor, Tensor, Tensor]:
     scores, parts = _Scores.of(query, *inputs), []
     for rows in scores.bands(scores.query, scores.key):
         tile, factor = scores.tile(rows, _ALL)
-        weights, top, total = _attention_weights(tile, factor, dims=(2,), dtype=tile.dtype)
+        weights, top, total = _attention_weights(tile, factor, dims=(2,), dtype=scores.factor_dtype)
         (weights,) = scores.dropped(rows, _ALL, weights)
         parts.append((share(matrices(weights, scores.value), total, dtype=query.dtype), top, total))
     output, top, total = map(_joined, zip(*parts))
@@ -182,7 +187,8 @@ def _backward(grad: Tensor, output: Tensor, top: Tensor, total: Tensor, *inputs:
         weights = _attention_shares(*scores.tile(rows, columns), *by_row[:2])
         of_weights = matrices(grad[:, rows], scores.value[:, columns].mT)
         used, of_weights = scores.dropped(rows, columns, weights, of_weights)
-        return used, _of_scores(weights, of_weights, by_row[2])
+        dtype = working(query.dtype) if learns_mask else scores.factor_dtype
+        return used.to(scores.factor_dtype), _of_scores(weights, of_weights, by_row[2], dtype=dtype)
 
     of_query, of_key, of_value, of_mask = [], [], [], []
     for rows in (bands := scores.bands(scores.query, scores.key)):

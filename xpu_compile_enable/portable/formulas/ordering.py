@@ -4,14 +4,16 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...primitives.selection import stable_order
 from ..rows import Call
 from ..suspension import suspended
+from .precision import elementwise
 
-_BLOCK = 256  # boxes
+_BOXES_ON_CPU, _BOXES_ON_GPU = 256, 2048  # of a block; a GPU waits for the host after each
 
 
 def without_negative_zeros(call: Call) -> Any:
@@ -48,32 +50,29 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
         return NotImplemented
     waiting, kept = scores.argsort(descending=True), [scores.new_empty(0, dtype=torch.int64)]
     boxes = boxes if boxes.dtype == torch.float64 else boxes.float()
+    size = _BOXES_ON_CPU if boxes.is_cpu else _BOXES_ON_GPU
     while len(waiting):
-        block = waiting[:_BLOCK]
-        overlaps = _overlaps(boxes[block], boxes[waiting]) > threshold
-        winners = torch.tensor(
-            _unsuppressed(overlaps[:, : len(block)].tolist()), device=block.device
-        )
+        block, sides = waiting[:size], boxes[waiting].T.contiguous()
+        overlaps = _overlap(*sides[:, :size, None], *sides) > threshold
+        winners = torch.tensor(_unsuppressed(overlaps[:, :size].cpu().numpy()), device=block.device)
         kept.append(block[winners])
-        waiting = waiting[_BLOCK:][~overlaps[winners, _BLOCK:].any(0)]
+        waiting = waiting[size:][~overlaps[winners, size:].any(0)]
     return torch.cat(kept)
 
 
-def _overlaps(some: Tensor, others: Tensor) -> Tensor:
-    """The intersection over the union, for each pair."""
-
-    def area(left: Tensor, top: Tensor, right: Tensor, bottom: Tensor) -> Tensor:
-        return (right - left) * (bottom - top)
-
-    a, b = some.T[:, :, None], others.T.contiguous()[:, None]
-    width, height = ((a[2:].minimum(b[2:]) - a[:2].maximum(b[:2])).relu()).unbind()
-    shared = width * height
-    return shared / (area(*a) + area(*b) - shared)
+@elementwise
+def _overlap(*sides: Tensor) -> Tensor:
+    """The intersection over the union, from the four sides of one box and of another."""
+    a, b = sides[:4], sides[4:]
+    width, height = ((a[n + 2].minimum(b[n + 2]) - a[n].maximum(b[n])).relu() for n in (0, 1))
+    areas = [(right - left) * (bottom - top) for left, top, right, bottom in (a, b)]
+    return width * height / (areas[0] + areas[1] - width * height)
 
 
-def _unsuppressed(overlaps: list[list[bool]]) -> list[int]:
-    winners: list[int] = []
-    for box in range(len(overlaps)):
-        if not any(overlaps[winner][box] for winner in winners):
+def _unsuppressed(overlaps: np.ndarray) -> list[int]:
+    winners, is_suppressed = [], np.zeros(len(overlaps), bool)
+    for box, row in enumerate(overlaps):
+        if not is_suppressed[box]:
             winners.append(box)
+            is_suppressed |= row
     return winners

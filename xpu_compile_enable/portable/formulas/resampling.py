@@ -8,29 +8,33 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...primitives import axes, sampling
+from ...primitives import axes, sampling, taps
 from ...primitives.axes import Axis, Rule
-from ...primitives.axes.plain import taps
+from ...primitives.axes.plain import taps as taps_of
 from ...runtime.tensors import laid_out, looks_channels_last
-from .precision import wide, widened
+from ..routes import route_for
+from ..suspension import suspended
+from .precision import wide, widened, working
 
 Sizes = Sequence[int]
 
 
+def _taps(axis: Axis, x: Tensor) -> tuple[Tensor, Tensor]:
+    """The pixels and their weights, as [outputs, taps]."""
+    output = torch.arange(axis.outputs, device=x.device)[:, None]
+    pixels, weights = torch.broadcast_tensors(*taps_of(axis, output, working(x.dtype)))
+    return pixels.clamp(0, axis.inputs - 1), weights
+
+
 def _mapped(x: Tensor, by_axis: Sequence[Axis]) -> Tensor:
     """Apply each axis's weights to one of the last dimensions. Bytes are rounded to nearest."""
-    values = x.float() if x.dtype == torch.uint8 else wide(x)
+    values = x.float() if x.dtype == torch.uint8 else x
     for dim, axis in enumerate(by_axis, x.dim() - len(by_axis)):
-        output = torch.arange(axis.outputs, device=x.device)[:, None]
-        pixels, weights = torch.broadcast_tensors(*taps(axis, output, values.dtype))
-        weights = weights.reshape(*weights.shape, *[1] * (x.dim() - 1 - dim))
-        lines, values = values, values.new_zeros(())
-        for pixel, weight in zip(pixels.clamp(0, axis.inputs - 1).unbind(1), weights.unbind(1)):
-            # A tap of weight zero lies outside the window, so an infinity there must not count.
-            values = values + (lines.index_select(dim, pixel) * weight).where(weight != 0, 0)
-    return _like(
-        values.round().clamp(0, 255) if x.dtype == torch.uint8 else values, x, len(by_axis)
-    )
+        found = _taps(axis, values)
+        with suspended():
+            values = taps.along(values, dim, taps.Table.of(*found), route_for(x))
+    values = values.round().clamp(0, 255) if x.dtype == torch.uint8 else values
+    return _like(values, x, len(by_axis))
 
 
 def _like(result: Tensor, x: Tensor, rank: int) -> Tensor:
@@ -38,8 +42,21 @@ def _like(result: Tensor, x: Tensor, rank: int) -> Tensor:
 
 
 def _transposed(grad: Tensor, by_axis: Sequence[Axis], like: Tensor) -> Tensor:
-    is_channels_last = like.dim() == len(by_axis) + 2 and looks_channels_last(like)
-    return axes.backward(grad, by_axis, is_channels_last, "torch")
+    found = [(*_taps(axis, grad), axis.inputs) for axis in by_axis]
+    return _gathered_back(grad, found, like)
+
+
+def _gathered_back(grad: Tensor, by_axis: list[tuple[Tensor, Tensor, int]], like: Tensor) -> Tensor:
+    """Each axis has the outputs' pixels, their weights, and the number of inputs."""
+    first, outputs = grad.dim() - len(by_axis), [len(pixels) for pixels, *_ in by_axis]
+    if [*grad.shape[first:]] != outputs:
+        raise RuntimeError(f"the gradient's shape {[*grad.shape]} does not end in {outputs}")
+    if not grad.numel():
+        return grad.new_zeros(*grad.shape[:first], *[count for *_, count in by_axis])
+    with suspended():
+        for dim, found in enumerate(by_axis, first):
+            grad = taps.along(grad, dim, taps.Table.turned(*found), route_for(grad))
+    return _like(grad, like, len(by_axis))
 
 
 def _can_resize(shape: Sizes, size: Sizes, rank: int) -> bool:
@@ -86,12 +103,11 @@ def nearest(offset: float, x: Tensor, size: Sizes, *scales: Any) -> Tensor:
 def nearest_backward(
     offset: float, grad: Tensor, size: Sizes, shape: Sizes, *scales: Any
 ) -> Tensor:
-    result = wide(grad)
-    for dim, (outputs, scale) in enumerate(zip(size, scales), 2):
-        pixels = _nearest(offset, shape[dim], outputs, scale, grad.device)
-        zeros = result.new_zeros(*shape[: dim + 1], *size[dim - 1 :])
-        result = zeros.index_add(dim, pixels, result)
-    return _like(result, grad, len(size))
+    by_axis = []
+    for inputs, outputs, scale in zip(shape[2:], size, scales):
+        pixels = _nearest(offset, inputs, outputs, scale, grad.device)[:, None]
+        by_axis.append((pixels, torch.ones_like(pixels, dtype=working(grad.dtype)), inputs))
+    return _gathered_back(grad, by_axis, grad)
 
 
 def _can_pool(x: Tensor, rank: int) -> bool:

@@ -28,7 +28,7 @@ _TEMPLATES = {
     "rsub": "{1} - {0}",
     "mul": "product({0}, {1}, zero)",
     "div": "quotient({0}, {1})",
-    "sqrt": "tl.sqrt_rn({0})",
+    "sqrt": "root({0})",
     "abs": "tl.abs({0})",
     "neg": "negated({0})",
     "round": "nearest({0})",

@@ -44,7 +44,7 @@ def by_slot(slots: int, slot: Tensor, terms_of: Callable[[slice], Tensor], width
     for part in slices(max(width, 1), _TERMS_AT_ONCE // max(len(slot), slots, 1)):
         terms = terms_of(part)
         with suspended():
-            pieces.append(totals.by_slot(slots, slot, terms))
+            pieces.append(totals.by_slot(slots, slot, terms, route_for(terms)))
     return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
 
 

@@ -116,7 +116,7 @@ def _cut(lines: Lines, access: Access, surveys: bool, digits: int) -> _Bytes:
     out = unfilled((digits, count, lines.runs * RUN), torch.int8, factor.device)
     scales = unfilled((count + 1,), torch.int32, factor.device)
     survey = scales if surveys else totals.survey(factor, range(2, factor.dim()))
-    of_survey = (0, 0, 0) if surveys else (*survey.stride()[:2], lines.rows)
+    of_survey = (0, 0, 0) if surveys else survey.stride()[:3]
     settings = _CUT[access.across_rows].on(factor.device)
     across = 1 if surveys else blocks(lines.runs * RUN, settings["TERMS"])
     lengths, steps, *_ = zip(*lines.axes)

@@ -20,7 +20,7 @@ def _two_to(power: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def _rounded(
-    levels: tuple[tl.tensor, ...],
+    levels: tl.tuple,
     row_scale: tl.tensor,
     column_scale: tl.tensor,
     zero: tl.tensor,

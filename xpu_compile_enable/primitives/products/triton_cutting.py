@@ -38,7 +38,7 @@ def cut_into_bytes(
     side_z: int, side_y: int, side_x: int, step_z: int, step_y: int, step_x: int,
     pad_z: int, pad_y: int, pad_x: int,
     group_pitch: int, row_pitch: int, term_pitch: int, z_pitch: int, y_pitch: int, x_pitch: int,
-    survey_group_pitch: int, survey_row_pitch: int, survey_specials: int,
+    survey_specials: int, survey_group_pitch: int, survey_row_pitch: int,
     DIGITS: tl.constexpr, SURVEYS: tl.constexpr, ACROSS_ROWS: tl.constexpr, VECTOR: tl.constexpr,
     RUN: tl.constexpr, ROWS: tl.constexpr, TERMS: tl.constexpr,
 ) -> None:

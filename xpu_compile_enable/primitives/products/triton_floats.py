@@ -25,7 +25,7 @@ def _negative_zeros(SHAPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _by_axis(index: tl.tensor, ys: tl.tensor, xs: tl.tensor) -> tuple[tl.tensor, ...]:
+def _by_axis(index: tl.tensor, ys: tl.tensor, xs: tl.tensor) -> tl.tuple:
     return index // xs // ys, index // xs % ys, index % xs
 
 

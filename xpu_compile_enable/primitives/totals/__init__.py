@@ -16,8 +16,7 @@ from torch import Tensor
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
 from . import plain
-from .plain import by_slot
-from .rules import Grid
+from .rules import ROOM, Grid
 
 __all__ = ["along", "by_slot"]
 
@@ -27,6 +26,14 @@ def along(terms: Tensor, dims: list[int], route: str) -> Tensor:
     if route == "torch" or terms.dtype == torch.float64 or not Grid.of(terms, dims):
         return plain.along(terms, dims)
     return ALONG(route, terms, dims)
+
+
+def by_slot(slots: int, slot: Tensor, terms: Tensor, route: str) -> Tensor:
+    """[slots, width]: for each slot, the sum of the rows of terms that `slot` gives to it."""
+    is_small = terms.numel() > 0 and len(slot) < 2 * ROOM and slots > 0
+    is_small = is_small and max(len(slot), slots) * terms.shape[1] < 2**29
+    has_kernel = is_small and terms.dtype == torch.float32
+    return BY_SLOT(route if has_kernel else "torch", terms, slot, slots)
 
 
 def _triton() -> ModuleType:
@@ -54,4 +61,20 @@ def _example(dtype: torch.dtype, sums_rows: bool, is_aligned: bool) -> tuple[Any
 
 ALONG = Primitive(
     "totals", plain.along, lambda: _triton().along, _variant, _example, same_bits=True
+)
+
+
+def _example_by_slot() -> tuple[Any, ...]:
+    terms = wave(torch.float32, 150, 7) * torch.logspace(-20, 20, 7, dtype=torch.float32)
+    terms[1, 2], terms[3, 4], terms[14, 4] = torch.inf, -torch.inf, torch.inf
+    return terms, torch.arange(150) % 11, 12
+
+
+BY_SLOT = Primitive(
+    "totals by slot",
+    plain.by_slot,
+    lambda: _triton().by_slot,
+    lambda *_: (),
+    _example_by_slot,
+    same_bits=True,
 )

@@ -22,9 +22,7 @@ def along(terms: Tensor, dims: list[int]) -> Tensor:
     return total.where(top < math.inf, highest + lowest)
 
 
-def by_slot(slots: int, slot: Tensor, terms: Tensor) -> Tensor:
-    """[slots, width]: for each slot, the sum of the rows of terms that `slot` gives to it."""
-
+def by_slot(terms: Tensor, slot: Tensor, slots: int) -> Tensor:
     def add_up(values: Tensor) -> Tensor:
         return values.new_zeros(slots, values.shape[1]).index_add_(0, slot, values)
 

@@ -22,7 +22,7 @@ from .rules import BITS, Grid, bits_given_up
 _TILE = Tuning(
     nvidia=dict(ROWS=16, COLUMNS=128, num_warps=4), intel=dict(ROWS=8, COLUMNS=32, num_warps=8)
 )
-_ROUNDING = Tuning(nvidia=dict(BLOCK=256, num_warps=4), intel=dict(BLOCK=128, num_warps=4))
+_BLOCK = Tuning(nvidia=dict(BLOCK=256, num_warps=4), intel=dict(BLOCK=128, num_warps=4))
 _LOWERED = tl.constexpr(BITS - 1)
 _TILES = 16  # that one program takes, at most
 
@@ -31,23 +31,39 @@ def along(terms: Tensor, dims: Sequence[int]) -> Tensor:
     grid, scratch = _survey(terms, dims)
     lowered = BITS - 1 - bits_given_up(terms.numel() // grid.sums)
     _launch(terms, scratch, grid, lowered, adds=True)
-    totals, settings = (
-        unfilled([grid.sums], torch.float32, terms.device),
-        _ROUNDING.on(terms.device),
-    )
-    _round(
-        (blocks(grid.sums, settings["BLOCK"]), 1), scratch, totals, grid.sums, lowered, **settings
-    )
-    return _by_place(totals, terms, dims)
+    return _by_place(_rounded(scratch, lowered), terms, dims)
+
+
+def by_slot(terms: Tensor, slot: Tensor, slots: int) -> Tensor:
+    terms, slot, width = terms.contiguous(), slot.contiguous(), terms.shape[1]
+    scratch = terms.new_zeros(3, slots * width, dtype=torch.int64)
+    scratch[0, :slots].index_select(0, slot)  # it raises stock's error for a slot out of range
+    settings = _BLOCK.on(terms.device)
+    for adds in (False, True):
+        _take_slots(
+            (blocks(terms.numel(), settings["BLOCK"]), 1), terms, slot, scratch,
+            terms.numel(), width, slots, ADDS=adds, **settings,
+        )  # fmt: skip
+    return _rounded(scratch, BITS - 1).view(slots, width)
+
+
+def _rounded(scratch: Tensor, lowered: int) -> Tensor:
+    sums, settings = scratch.shape[1], _BLOCK.on(scratch.device)
+    totals = unfilled([sums], torch.float32, scratch.device)
+    _round((blocks(sums, settings["BLOCK"]), 1), scratch, totals, sums, lowered, **settings)
+    return totals
 
 
 def survey(values: Tensor, dims: Sequence[int]) -> Tensor:
-    """The largest finite magnitudes, as the bits of a float32, with the dimensions kept.
+    """Two int64 tensors in one, with the dimensions kept.
 
-    In memory, as many numbers follow them, which are not 0 where there is an infinity or a NaN.
+    The first has the largest finite magnitudes, as the bits of a float32. The second is not 0 where
+    there is an infinity or a NaN.
     """
     values = values if Grid.of(values, dims) else values.contiguous()
-    return _by_place(_survey(values, dims)[1], values, dims)
+    grid, scratch = _survey(values, dims)
+    first = _by_place(scratch, values, dims)
+    return scratch.as_strided((2, *first.shape), (grid.sums, *first.stride()))
 
 
 def _survey(terms: Tensor, dims: Sequence[int]) -> tuple[Grid, Tensor]:
@@ -83,6 +99,12 @@ def _launch(terms: Tensor, scratch: Tensor, grid: Grid, lowered: int, *, adds: b
 def _unit_field(largest: tl.tensor, lowered: tl.tensor) -> tl.tensor:
     """The exponent's field of a sum's unit."""
     return tl.maximum((largest >> 23).to(tl.int32) - lowered, 1)
+
+
+@triton.jit
+def _special(value: tl.tensor) -> tl.tensor:
+    """1 stands for infinity, 2 for its negative, and both for NaN."""
+    return tl.where(value > 0, 1, tl.where(value < 0, 2, 3))
 
 
 @triton.jit
@@ -132,8 +154,7 @@ def _take_tiles(
             wholes += (tl.where(is_finite, value, 0.0) * scale).to(tl.int64)
         else:
             largest = tl.maximum(largest, tl.where(is_finite, size, 0))
-            # 1 stands for infinity, 2 for its negative, and both for NaN.
-            specials |= tl.where(is_finite, 0, tl.where(value > 0, 1, tl.where(value < 0, 2, 3)))
+            specials |= tl.where(is_finite, 0, _special(value))
 
     if ADDS:
         tl.atomic_add(scratch + 2 * sums + slot, tl.sum(wholes, AXIS), exists, sem="relaxed")
@@ -141,6 +162,27 @@ def _take_tiles(
         tl.atomic_max(scratch + slot, tl.max(largest, AXIS).to(tl.int64), exists, sem="relaxed")
         found = (tl.max(specials & 1, AXIS) | tl.max(specials & 2, AXIS)).to(tl.int64)
         tl.atomic_or(scratch + sums + slot, found, exists & (found != 0), sem="relaxed")
+
+
+@Kernel
+def _take_slots(
+    terms: tl.tensor, slot_of_row: tl.tensor, scratch: tl.tensor,
+    count: int, width: int, slots: int, ADDS: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:
+    """As `_take_tiles`, where each row of terms names the row of its sums."""
+    spot, sums = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), slots * width
+    slot = tl.load(slot_of_row + spot // width, spot < count, -1)
+    value = loaded(terms + spot, spot < count)
+    counts, is_finite = (slot >= 0) & (slot < slots) & (value != 0), tl.abs(value) < float("inf")
+    own = scratch + slot * width + spot % width
+    if ADDS:
+        field = 254 - _unit_field(tl.load(own, counts, 0), _LOWERED)
+        whole = (tl.where(is_finite, value, 0.0) * as_float(field << 23)).to(tl.int64)
+        tl.atomic_add(own + 2 * sums, whole, counts, sem="relaxed")
+    else:
+        size = (as_bits(value) & 0x7FFFFFFF).to(tl.int64)
+        tl.atomic_max(own, size, counts & is_finite, sem="relaxed")
+        tl.atomic_or(own + sums, _special(value).to(tl.int64), counts & ~is_finite, sem="relaxed")
 # fmt: on
 
 

@@ -1,0 +1,55 @@
+"""Along one dimension, each output adds a few weighted inputs, its taps, in a fixed order.
+
+That is resizing and average pooling, and with the table turned round, their gradients. A tap of
+weight zero does not count, even if its input is infinite. The two forms give the same bits.
+"""
+
+from __future__ import annotations
+
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...runtime.routes import Primitive
+from ...runtime.self_check import wave
+from ...runtime.tensors import memory_order
+from . import plain
+from .rules import Table
+
+__all__ = ["Table", "along"]
+
+
+def along(x: Tensor, dim: int, table: Table, route: str) -> Tensor:
+    """The result has the weights' dtype, and its dimensions lie in memory as those of `x` do."""
+    order = memory_order(x) or [*range(x.dim())]
+    place, x = order.index(dim), x.permute(order).contiguous()
+    outer, inner, outputs = x.shape[:place], x.shape[place + 1 :], len(table.starts) - 1
+    lines = x.view(outer.numel(), x.shape[place], inner.numel())
+    is_small = 0 < outer.numel() * max(outputs, x.shape[place]) * inner.numel() < 2**31 - 2**16
+    has_kernel = is_small and table.weights.dtype == torch.float32
+    result = ALONG(route if has_kernel else "torch", lines, *table)
+    return result.view(*outer, outputs, *inner).movedim([*range(x.dim())], order)
+
+
+def _triton() -> ModuleType:
+    from . import triton
+
+    return triton
+
+
+def _example(dtype: torch.dtype) -> tuple[Any, ...]:
+    lines, inputs = wave(dtype, 3, 7, 5), torch.arange(27).view(9, 3) * 5 % 7
+    lines[1, 0, 2] = torch.inf
+    return lines, *Table.of(inputs, wave(torch.float32, 9, 3))
+
+
+ALONG = Primitive(
+    "taps",
+    plain.along,
+    lambda: _triton().along,
+    lambda lines, *_: (lines.dtype,),
+    _example,
+    same_bits=True,
+)
