@@ -1,10 +1,12 @@
 """PyTorch's own samples and error inputs, as installed, for every operator that the mode serves."""
 
 import warnings
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support.portable import assert_same_bits, both_passes, rows_that_serve, stock
 
 from xpu_compile_enable.portable import stream, table
@@ -22,6 +24,21 @@ OWN_GRADIENTS = ("clamp_max", "clamp_min", "fmax", "fmin")
 ELSEWHERE = (
     "c10d::", "torchvision::", "_fused_", "_amp_", "batch_norm_", "_use_", "_convolution",
 )  # fmt: skip
+# OpInfo's samples in float32 do not reach these rows.
+UNREACHED = {
+    "_upsample_bicubic2d_aa": lambda x: F.interpolate(x, (3, 9), mode="bicubic", antialias=True),
+    "affine_grid_generator": lambda x: F.affine_grid(x[0, :, :2, :3], (3, 1, 4, 5), False),
+    "abs": lambda x: torch.complex(x, x.flip(3)).detach().abs(),
+    "sgn": lambda x: torch.complex(x, x.flip(3)).detach().sgn(),
+    "mul": lambda x: x.half() * 0.3,
+    "bincount": lambda x: (x.flatten() > 0).long().bincount(x.detach().flatten()),
+    "binary_cross_entropy_with_logits": lambda x: F.binary_cross_entropy_with_logits(
+        x.detach(), x.detach().sigmoid()
+    ),
+    "clamp_max": lambda x: x.detach().clamp_max(0.2),
+    "fmax": lambda x: x.detach().fmax(x.detach().log()),
+    "fmin": lambda x: x.detach().fmin(x.detach().log()),
+}
 
 
 @pytest.fixture(scope="module")
@@ -143,7 +160,17 @@ def test_the_values_are_stocks_and_the_bits_are_the_same_on_a_gpu(op_db, dtype, 
     if dtype == torch.float32:
         operators = {name.partition(".")[0].removesuffix("_") for name in served}
         due = {name.partition(".")[0] for name in table.ROWS if not name.startswith(ELSEWHERE)}
-        assert sorted(due - operators) == []
+        unreached = {name.removesuffix("_backward") for name in due - operators} - {*UNREACHED}
+        assert not unreached, ", ".join(unreached)
+
+
+@pytest.mark.parametrize("name", UNREACHED)
+def test_a_row_that_those_samples_miss(name, gpu):
+    maps = torch.randn(2, 3, 7, 5, requires_grad=True)
+    sample = SimpleNamespace(input=maps, args=(), kwargs={})
+    with rows_that_serve() as served:
+        check(SimpleNamespace(name=name, op=UNREACHED[name]), sample, torch.float32, gpu)
+    assert name in {each.partition(".")[0] for each in served}
 
 
 def test_the_in_place_and_out_forms_give_the_same_bits(op_db):

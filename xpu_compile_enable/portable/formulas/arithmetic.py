@@ -20,7 +20,7 @@ from ..suspension import suspended
 from .precision import pointwise
 
 _HALVES = (torch.float16, torch.bfloat16)
-_DELICATE = frozenset([*_HALVES, torch.complex32, torch.complex64, torch.complex128, complex])
+_COMPLEX = frozenset([torch.complex32, torch.complex64, torch.complex128, complex])
 _WIDE = (torch.float32, torch.float64)
 
 
@@ -29,7 +29,11 @@ def is_one_operation(a: Any, b: Any, alpha: Any = 1) -> bool:
     if alpha != 1:
         return for_integers(a, b, alpha)
     left, right = getattr(a, "dtype", type(a)), getattr(b, "dtype", type(b))
-    return (left not in _DELICATE and right not in _DELICATE) or (left == right and left in _HALVES)
+    if left in _HALVES:
+        return right == left or (right == torch.float32 and b.dim() > 0)
+    if right in _HALVES:
+        return left == torch.float32 and a.dim() > 0
+    return left not in _COMPLEX and right not in _COMPLEX
 
 
 def is_one_sum(a: Any, b: Any, alpha: Any) -> bool:

@@ -16,6 +16,9 @@ from ..refusing import NoPortableForm
 
 Decorator = Callable[[Function], Function]
 
+# It is an operator, so a call would cost its formula the plan.
+_promote_types = functools.cache(torch.promote_types)
+
 
 def working(dtype: torch.dtype) -> torch.dtype:
     if dtype not in FLOATS:
@@ -102,7 +105,7 @@ def _promoted(operands: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
     for group in ([tensor for tensor in tensors if tensor.dim()], tensors):
         dtypes = [tensor.dtype for tensor in group if _is_inexact(tensor)]
         if dtypes:
-            dtype = functools.reduce(torch.promote_types, dtypes)
+            dtype = functools.reduce(_promote_types, dtypes)
             break
     else:
         dtype = torch.get_default_dtype()

@@ -86,19 +86,18 @@ def _likeness(operands: Operands) -> tuple[Any, ...] | None:
     if not (isinstance(first, Tensor) and first.dim() and first.is_floating_point()):
         return None
     found: list[Any] = []
+    shape, strides = first.shape, first.stride()
     for operand in operands:
         if not isinstance(operand, Tensor):
             found.append(type(operand))
-        elif operand.data_ptr() % 16:  # each alignment would compile another kernel
+            continue
+        is_full = operand is first or (operand.shape == shape and operand.stride() == strides)
+        is_aligned = not operand.data_ptr() % 16  # or each alignment would compile a kernel
+        if not (is_aligned and (operand.dtype == first.dtype if is_full else not operand.dim())):
             return None
-        elif not operand.dim() or (
-            operand.dtype == first.dtype and layouts.lie_alike(operand, first)
-        ):
-            found.append((operand.dtype, operand.device, not operand.dim()))
-        else:
-            return None
-    fits = 0 < first.numel() < 2**31 and memory_order(first) is not None and complex not in found
-    return (*found,) if fits else None
+        found.append((operand.dtype, operand.get_device(), is_full))
+    is_dense = first.is_contiguous() or memory_order(first) is not None
+    return (*found,) if is_dense and 0 < first.numel() < 2**31 and complex not in found else None
 
 
 def _triton() -> ModuleType:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import threading
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -201,5 +201,4 @@ def _type(of: Tensor | torch.dtype) -> str:
 
 def bits_of(number: float) -> int:
     """Those of the nearest float32. As text or as an argument, Triton might round it otherwise."""
-    with np.errstate(over="ignore"):
-        return int(np.float32(number).view(np.int32))
+    return ctypes.c_int32.from_buffer(ctypes.c_float(number)).value

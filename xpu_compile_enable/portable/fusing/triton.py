@@ -21,11 +21,11 @@ _ROWS = Tuning(nvidia=dict(TILE=1024, WARP=256), intel=dict(TILE=256, WARP=2 * I
 
 
 def launch(result: Tensor, step: Step, *operands: Any) -> Tensor:
-    return _launch_calls(step, [(result, *operands)], 1)
+    return _launch_calls(step, [(result, *_in_order(result, operands))], 1)
 
 
 def launch_many(*args: Any) -> Tensor:
-    """It takes each call's result and operands, how many operands a call has, and the step."""
+    """It takes each call's result and operands, which lie alike; their count; and the step."""
     *flat, count, step = args
     calls = [flat[start : start + count + 1] for start in range(0, len(flat), count + 1)]
     return _launch_calls(step, calls, CALLS_IN_A_LAUNCH)
@@ -51,7 +51,7 @@ def _launch_calls(step: Step, calls: Sequence[Sequence[Any]], room: int) -> Tens
 def launch_by_rows(*args: Any) -> tuple[Tensor, ...]:
     """It takes the results and the operands, how many results there are, the width and the step."""
     *values, count, width, step = args
-    results, operands = values[:count], values[count:]
+    results, operands = values[:count], _in_order(values[0], values[count:])
     kinds, settings = _kinds(results[0], operands), _ROWS.on(results[0].device)
     tensors, numbers = _arguments(results[0], kinds, operands)
     rows, room = results[0].numel() // width, room_for(width)
@@ -62,6 +62,11 @@ def launch_by_rows(*args: Any) -> tuple[Tensor, ...]:
             ROWS=tile // room, WIDTH=room, num_warps=tile // settings["WARP"],
         )  # fmt: skip
     return (*results,)
+
+
+def _in_order(result: Tensor, operands: Sequence[Any]) -> list[Any]:
+    by_kind = zip(_kinds(result, operands), operands)
+    return [layouts.in_the_order_of(result, x) if kind is Kind.FULL else x for kind, x in by_kind]
 
 
 def _kinds(result: Tensor, operands: Sequence[Any]) -> tuple[Kind, ...]:
@@ -76,7 +81,7 @@ def _arguments(
         if kind is Kind.NUMBER:
             numbers.append(tracing.bits_of(operand))
         elif kind is Kind.FULL:
-            tensors.append(layouts.in_the_order_of(result, operand))
+            tensors.append(operand)
         else:
             tensors.append(operand)
             numbers += [layouts.run_of(operand, result), operand.numel()]
