@@ -137,6 +137,16 @@ def test_another_librarys_triton_kernel_is_refused(portable):
         triton.JITFunction(foreign)[(1,)](X)
 
 
+def test_a_draw_in_a_captured_graph_is_refused_since_each_replay_would_repeat_it(
+    portable, gpu, monkeypatch
+):
+    x = torch.ones(1, 20, 20, device=gpu)
+    monkeypatch.setattr(getattr(torch, gpu), "is_current_stream_capturing", lambda: True, False)
+    for draw in (F.dropout, lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5)):
+        with pytest.raises(NoPortableForm, match="while a graph is captured has no portable form"):
+            draw(x)
+
+
 def test_meta_tensors_pass(portable):
     assert torch.empty(3, 3, device="meta").lgamma().inverse().shape == (3, 3)
 

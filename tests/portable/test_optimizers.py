@@ -95,3 +95,9 @@ def test_the_steps_of_sync_batch_norm_give_batch_norm_of_all_ranks():
     torch.testing.assert_close(torch.batch_norm_elemt(x, weight, weight, *stats, 1e-5), output)
     actual = torch.batch_norm_backward_elemt(grad, x, *stats, weight, *totals[:2], counts)
     torch.testing.assert_close([actual, totals[2], *running], [of_x, of_weight, *expected])
+
+
+def test_a_tensor_that_a_list_holds_twice_is_changed_twice():
+    x = torch.ones(3)
+    torch._foreach_mul_([x, x], 3.0)
+    assert x.tolist() == [9] * 3

@@ -128,6 +128,11 @@ def test_any_convolution_is_right_and_an_image_does_not_see_its_batch(data, rank
     assert_same_bits(torch.convolution(maps[:1], *inputs[1:]), actual[0][:1])
 
 
+def test_a_gradient_that_does_not_fit_its_convolution_is_refused():
+    with pytest.raises(RuntimeError):
+        torch.nn.grad.conv2d_weight(learned(2, 3, 8, 8), (4, 3, 3, 3), learned(2, 4, 5, 6))
+
+
 ATTENTION = {
     "plain": {},
     "causal": dict(is_causal=True, scale=0.3),

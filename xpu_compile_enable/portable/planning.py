@@ -25,7 +25,7 @@ def with_plans(function: Function) -> Function:
 
     def run(*inputs: Any) -> Any:
         first = inputs[0]
-        if not isinstance(first, Tensor) or first.is_cpu:
+        if not (isinstance(first, Tensor) and (first.is_cuda or first.is_xpu)):
             return function(*inputs)
         return on(first.device.type, routes.chosen)(*inputs, torch.get_default_dtype())
 

@@ -11,4 +11,5 @@ chosen = "torch"  # that of the settings, while the mode is on
 
 def route_for(tensor: Tensor) -> str:
     """The mode covers the CPU too, where a GPU's route does not apply."""
-    return "torch" if tensor.is_cpu and not (chosen == "triton" and is_interpreting()) else chosen
+    is_served = tensor.is_cuda or tensor.is_xpu or (chosen == "triton" and is_interpreting())
+    return chosen if is_served else "torch"

@@ -26,7 +26,8 @@ def working_dtype(tensor: Tensor) -> torch.dtype:
 
 def is_current(device: torch.device) -> bool:
     """Whether kernels launch on this device, and Inductor's allocator allocates on it."""
-    return device.type == "cpu" or getattr(torch, device.type).current_device() == device.index
+    is_gpu = device.type in ("cuda", "xpu")
+    return not is_gpu or getattr(torch, device.type).current_device() == device.index
 
 
 def check_pixel_count(pixels: int) -> None:

@@ -235,13 +235,11 @@ def _as_a_kernel(function: Any, *args: Any) -> Any:
         return function(*args)
 
 
-for _name, _function in (
-    ("attention", with_plans(_forward)),
-    ("attention_backward", with_plans(_backward)),
-):
-    _library.impl(
-        f"portable_{_name}", partial(_as_a_kernel, _function), "CompositeExplicitAutograd"
-    )
+for _operator, _kernel in {
+    _FORWARD: with_plans(_forward),
+    _BACKWARD: with_plans(_backward),
+}.items():
+    _library.impl(_operator, partial(_as_a_kernel, _kernel), "CompositeExplicitAutograd")
 torch.library.register_fake(_FORWARD, _shapes, lib=_library)
 torch.library.register_autograd(_FORWARD, _derivative, setup_context=_remember, lib=_library)
 torch.library.register_autograd(_BACKWARD, _no_second_derivative, lib=_library)

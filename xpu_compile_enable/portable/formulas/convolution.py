@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -67,10 +67,10 @@ def _by_group(maps: Tensor, groups: int) -> Tensor:
 def _correlate(
     maps: Tensor, weight: Tensor, bias: Tensor | None, result: Tensor, window: Window, groups: int
 ) -> Tensor:
-    filters, bias = (x if x is None else x.unflatten(0, (groups, -1)) for x in (weight, bias))
+    left, right = _by_group(maps, groups), weight.unflatten(0, (groups, -1))
+    bias = None if bias is None else bias.unflatten(0, (groups, -1))
     is_depthwise = weight.shape[:2] == (groups, 1)
-    by_group = _by_group(maps, groups), filters, bias, _by_group(result, groups)
-    contract(*by_group, window.sliding, is_depthwise)  # type: ignore[arg-type]
+    contract(left, right, bias, _by_group(result, groups), window.sliding, is_depthwise)
     return result
 
 
@@ -108,9 +108,9 @@ def _add_patches(patches: Tensor, window: Window, sides: Sizes, channels_last: b
     targets = where.view(total)[0].movedim([*range(1, rank + 1)], [*range(-rank, 0)])
     # So many neighbouring taps never reach the same pixel, and are added at once.
     apart = [step // math.gcd(step, gap) for step, gap in zip(window.stride, window.dilation)]
-    blocks: Iterable[Any] = itertools.product(*map(slices, window.size, apart))
-    for taps in blocks:
-        targets[(slice(None), slice(None), *taps)].add_(patches[(slice(None), slice(None), *taps)])
+    every = [slice(None)]
+    for block in itertools.product(every, every, *map(slices, window.size, apart)):
+        targets[block].add_(patches[block])
     return where.inside(total, sides)[0]
 
 
@@ -130,45 +130,52 @@ def _result(shape: Sizes, maps: Tensor, weight: Tensor) -> Tensor:
     return unfilled_maps(shape, maps.dtype, maps.device, channels_last)
 
 
-def _fit(maps: Tensor, weight: Tensor, bias: Tensor | None, transposed: bool, groups: int) -> bool:
+def _fit(maps: Tensor, weight: Tensor, other: Tensor | None, transposed: bool, groups: int) -> bool:
     if not (3 <= maps.dim() == weight.dim() <= 5 and groups > 0 and len(weight) >= groups):
         return False
-    inputs, outputs = weight.shape[1] * groups, len(weight)
-    inputs, outputs = (outputs, inputs) if transposed else (inputs, outputs)
-    others = [weight] if bias is None else [weight, bias]
+    others = [weight] if other is None else [weight, other]
     return (
-        all((other.dtype, other.device) == (maps.dtype, maps.device) for other in others)
-        and maps.shape[1] == inputs
+        all((each.dtype, each.device) == (maps.dtype, maps.device) for each in others)
+        and maps.shape[1] == (len(weight) if transposed else weight.shape[1] * groups)
         and len(weight) % groups == 0
-        and (bias is None or bias.shape == (outputs,))
     )
+
+
+def _output_shape(
+    maps: Tensor, weight: Tensor, window: Window, transposed: bool, extra: Sizes, groups: int
+) -> tuple[int, ...] | None:
+    """None if the arguments do not fit together."""
+    if not window.is_valid:
+        return None
+    channels, sides = len(weight), window.places(maps.shape[2:])
+    if transposed:
+        extra = _for_each_axis(extra, len(sides))
+        by_axis = [*zip(extra, window.stride, window.dilation)]
+        if len(extra) != len(sides) or not all(0 <= n < max(steps) for n, *steps in by_axis):
+            return None
+        reach = window.sliding.reach(maps.shape[2:], window.size)
+        sides = [n - 2 * pad + more for n, pad, more in zip(reach, window.padding, extra)]
+        channels = weight.shape[1] * groups
+    return (len(maps), channels, *sides) if min(sides) > 0 else None
 
 
 def convolution(maps: Tensor, weight: Tensor, bias: Tensor | None, *options: Any) -> Tensor:
     stride, padding, dilation, transposed, extra, groups = options[:6]
     window = Window.of(weight.shape[2:], stride, padding, dilation)
-    if not (_fit(maps, weight, bias, transposed, groups) and window.is_valid):
+    fits = _fit(maps, weight, bias, transposed, groups)
+    shape = _output_shape(maps, weight, window, transposed, extra, groups) if fits else None
+    if not shape or (bias is not None and bias.shape != shape[1:2]):
         return NotImplemented
-    sides = window.places(maps.shape[2:])
-    if transposed:
-        extra = _for_each_axis(extra, len(sides))
-        by_axis = [*zip(extra, window.stride, window.dilation)]
-        if len(extra) != len(sides) or not all(0 <= n < max(steps) for n, *steps in by_axis):
-            return NotImplemented
-        reach = window.sliding.reach(maps.shape[2:], window.size)
-        sides = [n - 2 * pad + more for n, pad, more in zip(reach, window.padding, extra)]
-    if min(sides) < 1:
-        return NotImplemented
-    channels = weight.shape[1] * groups if transposed else len(weight)
-    result = _result((len(maps), channels, *sides), maps, weight)
-    return (_spread if transposed else _correlate)(maps, weight, bias, result, window, groups)
+    convolve = _spread if transposed else _correlate
+    return convolve(maps, weight, bias, _result(shape, maps, weight), window, groups)
 
 
-def convolution_backward(
-    grad: Tensor, maps: Tensor, weight: Tensor, *options: Any
-) -> tuple[Tensor | None, ...]:
-    _, stride, padding, dilation, transposed, _, groups, wanted = options
+def convolution_backward(grad: Tensor, maps: Tensor, weight: Tensor, *options: Any) -> Any:
+    _, stride, padding, dilation, transposed, extra, groups, wanted = options
     window = Window.of(weight.shape[2:], stride, padding, dilation)
+    fits = _fit(maps, weight, grad, transposed, groups)
+    if not (fits and grad.shape == _output_shape(maps, weight, window, transposed, extra, groups)):
+        return NotImplemented
     of_maps = of_weight = of_bias = None
     if wanted[0]:
         back = _correlate if transposed else _spread

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -43,9 +43,8 @@ class Patches(NamedTuple):
         group, row, term, *pitches = padded.stride()
         between = [pitch * step for pitch, step in zip(pitches, self.sliding.steps)]
         within = [pitch * gap for pitch, gap in zip(pitches, self.sliding.gaps)]
-        skipped = sum(pitch * max(-pad, 0) for pitch, pad in zip(pitches, self.sliding.padding))
-        return padded.as_strided(
+        met: Any = ..., *[slice(max(-pad, 0), None) for pad in self.sliding.padding]
+        return padded[met].as_strided(
             (*padded.shape[:2], *self.places, padded.shape[2], *self.taps),
             (group, row, *between, term, *within),
-            padded.storage_offset() + skipped,
         )
