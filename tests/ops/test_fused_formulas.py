@@ -64,6 +64,12 @@ def test_half_precision_is_rounded_once(kernels_of, dtype):
     assert "fused_add" in kernels_of(lambda x: x.add(x.flip(0), alpha=0.3) * 7e3, with_edges(dtype))
 
 
+def test_a_root_is_the_nearest_also_beside_a_power_of_two(kernels_of):
+    fields = torch.tensor([0, 1, 126, 127, 128, 254], dtype=torch.int32)[:, None] << 23
+    mantissas = torch.cat([torch.arange(-300, 300), torch.arange(2000) * 4099]).int() % 2**23
+    assert "fused_sqrt" in kernels_of(torch.sqrt, (fields + mantissas).view(torch.float32))
+
+
 def test_each_pair_of_edges_is_divided_rightly(kernels_of):
     assert "fused_addcdiv" in kernels_of(lambda a, b: a.addcdiv(a, b), EDGES, EDGES[:, None])
 
@@ -103,7 +109,7 @@ BY_ROWS = {
 }
 
 
-@pytest.mark.parametrize(("width", "dtype"), [(5, torch.bfloat16), (197, torch.float32)], ids=str)
+@pytest.mark.parametrize(("width", "dtype"), [(5, torch.bfloat16), (1000, torch.float32)], ids=str)
 @pytest.mark.parametrize("name", BY_ROWS)
 def test_sums_over_rows_are_in_one_kernel_with_the_rest(kernels_of, name, width, dtype):
     x = noise(len(EDGES) + 3, width).float() * 4

@@ -37,8 +37,10 @@ def quotient(a: tl.tensor, b: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def root(x: tl.tensor) -> tl.tensor:
-    """In Intel's Triton 3.3, the precise root of a negative zero loses its sign."""
-    return tl.where(x == 0, x, tl.sqrt_rn(x))
+    """Within one place of the nearest, which Triton's own roots are not on every GPU."""
+    rough = tl.where(x == 0, x, tl.sqrt(x))
+    better = (rough + quotient(x, rough)) * 0.5
+    return tl.where(better == better, better, rough)
 
 
 @triton.jit

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from ..._core.undo import Function
 from ...runtime.floats import leading_bit
+from ..fusing import tracing
 from ..numerics import exponentials, roots
 from ..rows import for_integers
 from ..suspension import suspended
@@ -134,7 +135,9 @@ def reciprocal(x: Tensor) -> Tensor:
     return x.new_ones(()) / x
 
 
-sqrt = pointwise(1)(roots.sqrt)
+@pointwise(1)
+def sqrt(x: Tensor) -> Tensor:
+    return (roots.corrected_root if tracing.here.is_tracing else roots.sqrt)(x)
 
 
 @pointwise(1)

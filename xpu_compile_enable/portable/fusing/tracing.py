@@ -13,7 +13,6 @@ from torch import Tensor
 from ..._core import torch_private
 from ...runtime.overloads import Form
 from .. import private
-from ..numerics import roots
 from ..rows import Call, Row
 from ..suspension import here as suspension
 from ..suspension import suspended
@@ -147,8 +146,6 @@ class _Tracer(private.dispatch_mode()):  # type: ignore[misc]
     def _in_smaller_steps(self, name: str, call: Call) -> Any:
         from .. import lookup  # the table imports the formulas, which import this
 
-        if name == "sqrt":
-            return roots.corrected_root(*call.inputs)
         if name in _EXPANSIONS:
             return _EXPANSIONS[name](*call.inputs)
         if lookup.only_calls_others(call.form.name):

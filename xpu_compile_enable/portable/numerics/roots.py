@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -34,5 +32,7 @@ def corrected_root(x: Tensor) -> Tensor:
     excess = (mantissa << shift) - root_mantissa * root_mantissa
     room_below = root_mantissa.where(root_mantissa != one, one // 2)
     step = (excess > root_mantissa).to(integer) - (excess <= -room_below).to(integer)
-    root = (root_bits + step).view(x.dtype).where((x > 0) & (x < math.inf), root)
+    # As a test of floats, this becomes an instruction that Intel's GPU compiler can fail to build.
+    is_positive_and_finite = (bits > 0) & (bits < (2 * bias + 1) << width)
+    root = (root_bits + step).view(x.dtype).where(is_positive_and_finite, root)
     return (root * 0.5**width).where(is_subnormal, root)
