@@ -35,15 +35,16 @@ OLDER = {
     """,
     # The last that needs the backports.
     "2.6": "fixes test_source_patches.py",
-    # The first with `get_kernel`.
+    # The first with `get_kernel`, and so with the portable mode.
     "2.9": """
         ops/test_catalog.py ops/test_ways_in.py ops/test_attention_ways_in.py
-        compiled/test_graphs.py simulator/test_faults.py
+        compiled/test_graphs.py simulator/test_faults.py portable/test_digests.py
+        portable/test_mode.py portable/test_optimizers.py
     """,
     # The last with Intel's races in attention and in norms, and with TorchScript.
     "2.14": """
         ops/test_catalog.py ops/test_norm.py ops/test_attention_ways_in.py simulator/test_faults.py
-        check/test_assert_repeatable.py
+        check/test_assert_repeatable.py portable/test_digests.py
     """,
 }
 SLOW_TO_INTERPRET = "ps_roi or deform_conv2d or (roi_align and channels_last)"
@@ -142,6 +143,7 @@ def slow(session):
     session.run(*pytest, "-m", "slow and not kernels")
     samples = f"repeats and triton and float32 and not ({SLOW_TO_INTERPRET})"  # `intel` has those
     session.run(*pytest, "tests/ops/test_catalog.py", "-k", samples)
+    session.run(*pytest, "tests/ops/test_exact_products.py", "tests/ops/test_fused_formulas.py")
 
 
 @nox.session(venv_backend="none", tags=["newest"])
@@ -198,7 +200,8 @@ def intel(session):
     """On torch 2.14: compile every kernel for Intel GPUs, and run Intel's Triton's on the CPU."""
     require_program(session, "ocloc", "apt install intel-opencl-icd")
     install_and_test(session, "2.14", "monai")
-    session.run("pytest", *PARALLEL, "tests/training", "-k", "monai or teacher", *session.posargs)
+    with_monai = "tests/training", "tests/portable/test_models.py", "-k", "monai or teacher"
+    session.run("pytest", *PARALLEL, *with_monai, *session.posargs)
     # Intel's Triton installs into the same folder as NVIDIA's.
     session.run_install("uv", "pip", "uninstall", "triton", external=True)
     session.install(*groups("intel"))

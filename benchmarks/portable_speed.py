@@ -114,13 +114,14 @@ def cases(device: str) -> Iterator[tuple[str, str, Callable[[], Work]]]:
 
 
 def _milliseconds(work: Work, device: str) -> float:
-    times = []
-    for _ in range(2 if device == "cpu" else 6):
+    # On a GPU, a call's first few runs compile its kernels and write its plan.
+    times, (unused, used) = [], (1, 1) if device == "cpu" else (9, 5)
+    for _ in range(unused + used):
         start = time.perf_counter()
         work()
         getattr(torch, device).synchronize()
         times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[1:])
+    return statistics.median(times[unused:])
 
 
 def measure(row: str, work: Work, device: str) -> dict[str, Any]:

@@ -280,6 +280,44 @@ def compare_cost() -> Rows:
     yield f"{times['plain']:.0f}", _beside(times["compare"], times["plain"], 0), f"{size / 1e6:.1f}"
 
 
+def portable_bits() -> Rows:
+    yield "Setting", "Models", "Same weights", "Same after 200 steps", "Same in each batch"
+    first, *_ = (settings := _results("portable_bits")).values()
+    for setting, found in settings.items():
+
+        def agreeing(key: str, found: Any = found) -> str:
+            models = [name for name in found if key in found[name]]
+            same = (_digests(found[name][key]) == _digests(first[name][key], 1) for name in models)
+            return f"{sum(same)} of {len(models)}"
+
+        yield setting, str(len(found)), *map(agreeing, ("weights", "later", "outputs"))
+
+
+def _digests(found: str | list[str], most: int | None = None) -> set[str]:
+    return {found} if isinstance(found, str) else set(found[:most])
+
+
+def portable_accuracy() -> Rows:
+    yield "Model", "Type", "Typical: stock", "portable", "Worst: stock", "portable", "Over stock's"
+    for name, row in _results("portable_accuracy").items():
+        for dtype in ("float32", "bfloat16", "float16"):
+            both = row[f"{dtype} stock"], row[f"{dtype} portable"]
+            errors = (f"{each[kind]:.2e}" for kind in ("typical", "worst") for each in both)
+            over = both[1].get("over_stock")
+            yield name, dtype, *errors, f"{over:.3f}×" if over else ""
+
+
+def portable_speed() -> Rows:
+    yield "Model", "Stock step, s", "Portable"
+    seconds = {
+        name.partition(": ")[2]: {mode: figures["ms"] / 1000 for mode, figures in row.items()}
+        for name, row in _results("portable_speed").items()
+    }
+    for name, row in seconds.items():
+        yield name, f"{row['stock']:.1f}", _beside(row["portable"], row["stock"], 1)
+    yield "Geometric mean", "", f"{statistics.geometric_mean(_ratios(seconds, 'portable')):.2f}×"
+
+
 TABLES = {
     table.__name__: table
     for table in (
@@ -304,6 +342,9 @@ TABLES = {
         compare_real,
         compare_small,
         compare_cost,
+        portable_bits,
+        portable_accuracy,
+        portable_speed,
     )
 }
 

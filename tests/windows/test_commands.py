@@ -5,6 +5,7 @@ Starting torch is slow there, so each test shows several things. All paths have 
 
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -94,6 +95,7 @@ def launcher(tmp_path):
 def test_verify_checks_the_cpu_and_says_so(folder):
     output = output_of(folder, "verify", status=0)
     assert "says nothing about an Intel GPU" in output and "PASSED on the CPU" in output
+    assert re.search(r"Portable mode's digests +5 ok", output)
 
 
 def test_check_follows_a_spawned_worker_and_puts_the_files_back(folder, launcher):
