@@ -1,5 +1,7 @@
 """The portable mode's fused formulas and its sums have the plain form's bits."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -62,6 +64,30 @@ def test_a_function_of_one_operand(kernels_of, name):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
 def test_half_precision_is_rounded_once(kernels_of, dtype):
     assert "fused_add" in kernels_of(lambda x: x.add(x.flip(0), alpha=0.3) * 7e3, with_edges(dtype))
+
+
+def test_the_sign_of_an_option_that_is_zero_counts(kernels_of):
+    for zero in (0.0, -0.0):
+        assert "fused_threshold" in kernels_of(partial(F.threshold, threshold=1, value=zero), EDGES)
+
+
+def test_a_second_call_needs_no_new_kernel(kernels_of):
+    from xpu_compile_enable.portable.fusing import source
+
+    assert "fused_log_sigmoid_backward" in kernels_of(F.logsigmoid, EDGES)
+    before = source.for_elements.cache_info().currsize
+    kernels_of(F.logsigmoid, EDGES)
+    assert source.for_elements.cache_info().currsize == before
+
+
+def test_autograd_learns_that_a_kernel_changed_a_list(device):
+    with xce.enabled(portable=True, route="triton"):
+        weight = torch.ones(4, device=device, requires_grad=True)
+        loss = (weight * weight).sum()
+        with torch.no_grad():
+            torch._foreach_add_([weight], 2.0)
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
 
 
 def test_a_root_is_the_nearest_also_beside_a_power_of_two(kernels_of):

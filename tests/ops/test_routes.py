@@ -54,6 +54,15 @@ def toy(xpu, monkeypatch):
     return toy
 
 
+def test_exact_bits_are_not_left_to_a_kernel_that_flushes_or_is_unchecked(toy, monkeypatch):
+    exact = routes.Primitive("exact", None, None, None, None, same_bits=True)
+    with pytest.warns(RuntimeWarning, match="flushes subnormal numbers"):
+        assert exact._settle(("exact", torch.device("cuda"), ())).route == "torch"
+    monkeypatch.setattr(routes, "is_capturing", lambda device: True)
+    assert exact._settle(("exact", torch.device("xpu", 0), ())).route == "torch"
+    assert toy.route() == "triton"
+
+
 def failing(error):
     def kernel(x):
         with building():

@@ -97,7 +97,16 @@ def test_the_steps_of_sync_batch_norm_give_batch_norm_of_all_ranks():
     torch.testing.assert_close([actual, totals[2], *running], [of_x, of_weight, *expected])
 
 
-def test_a_tensor_that_a_list_holds_twice_is_changed_twice():
-    x = torch.ones(3)
+def test_calls_of_a_list_that_share_a_tensor_run_in_order():
+    x, y = torch.ones(3), torch.ones(3)
     torch._foreach_mul_([x, x], 3.0)
-    assert x.tolist() == [9] * 3
+    torch._foreach_add_([x, y], [torch.ones(3), x])
+    assert (x.tolist(), y.tolist()) == ([10] * 3, [11] * 3)
+
+
+def test_only_a_scalar_of_the_cpu_may_join_tensors_of_a_gpu(gpu):
+    scalars = [torch.ones((), device=gpu) for _ in range(2)]
+    torch._foreach_mul_(scalars, torch.tensor(0.5))
+    assert [each.item() for each in scalars] == [0.5, 0.5]
+    with pytest.raises(RuntimeError, match="on the same device"):
+        scalars[0] / torch.ones(3)

@@ -35,6 +35,14 @@ def test_a_sample_is_right_and_the_same_on_a_gpu_with_determinism_on(sample, gpu
             assert_close(*pair)
 
 
+def test_max_pooling_keeps_its_layout_and_of_equal_pixels_names_the_first(gpu):
+    maps = torch.full((1, 4, 4, 3), -torch.inf, device=gpu).movedim(3, 1)
+    with rows_that_serve() as served:
+        maxima, pixels = torch.nn.functional.max_pool2d(maps, 2, return_indices=True)
+    assert "max_pool2d_with_indices" in served and pixels[0, 0].tolist() == [[0, 2], [8, 10]]
+    assert maxima.is_contiguous(memory_format=torch.channels_last)
+
+
 def random_boxes(count, side):
     torch.manual_seed(count)
     corners = torch.rand(count, 2) * side

@@ -16,7 +16,10 @@ from .suspension import here, suspended
 
 
 def with_plans(function: Function) -> Function:
-    """The function takes no list of tensors, and only the default dtype is its global setting."""
+    """The function takes no list of tensors, and only the default dtype is its global setting.
+
+    If the data decide one of its shapes, it has to use an operator that torch tags as such.
+    """
 
     @functools.cache
     def on(device: str, route: str) -> Function:

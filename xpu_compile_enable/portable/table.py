@@ -70,7 +70,7 @@ _STOCK = {
         _cummax_helper _cummin_helper _is_all_true _is_any_true _unique _unique2 adaptive_max_pool2d
         adaptive_max_pool3d all any argmax argmin bucketize count_nonzero cummax cummin eq equal ge
         gt heaviside isin isinf isnan isneginf isposinf le logical_and logical_not logical_or
-        logical_xor lt max.dim max_pool2d_with_indices max_pool3d_with_indices min.dim ne nonzero
+        logical_xor lt max.dim max_pool3d_with_indices min.dim ne nonzero
         nonzero_static searchsorted signbit unique_consecutive unique_dim unique_dim_consecutive
     """,
     "They are exact": """
@@ -251,6 +251,7 @@ _BY_NAMES = {
     "unfold_backward": formula(convolution.unfold_backward),
     # Pooling, resizing, padding and sampling.
     **{f"avg_pool{n}d": _unless_integers(partial(resampling.average_pool, n)) for n in (2, 3)},
+    "max_pool2d_with_indices": formula(resampling.max_pool, resampling.is_contiguous),
     **_by_rank("avg_pool{}d_backward", resampling.average_pool_backward, 2, 3),
     **_by_rank("_adaptive_avg_pool{}d", resampling.adaptive_pool, 2, 3),
     **_by_rank("_adaptive_avg_pool{}d_backward", resampling.adaptive_pool_backward, 2, 3),

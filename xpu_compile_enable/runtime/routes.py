@@ -3,6 +3,7 @@
 Most primitives' forms differ in the last bits. So the choice is settled at a variant's first call,
 and a later error is raised instead of switching forms. The exception is a first call inside a graph
 capture, where no self-check can run: that call takes Triton, and a later call settles the choice.
+Where the forms have to give the same bits, it takes the plain one.
 """
 
 from __future__ import annotations
@@ -30,6 +31,8 @@ _ADVICE = 'route="auto" or "torch" needs no Triton'
 _ASKED_FOR = {route: Choice(route, "the settings ask for it") for route in ("triton", "torch")}
 _NO_GPU = Choice("torch", "Triton compiles for GPUs only")
 _BUILDS = Choice("triton", "its kernels build")
+_UNCHECKED = Choice("torch", "its kernels' bits cannot be checked during a capture")
+_FLUSHES = "before 3.6, Triton flushes subnormal numbers to zero; torch 2.10 has 3.6"
 _CHECKED = Choice("triton", "its kernels build, and pass their self-check")
 
 
@@ -110,8 +113,10 @@ class Primitive:
         try:
             if device.type == "xpu" and (fault := _known_fault_of_intels_triton(device)):
                 choice = Choice("torch", fault)
+            elif device.type == "cuda" and self._same_bits and _triton_version() < (3, 6):
+                choice = Choice("torch", _FLUSHES)
             elif is_capturing(device):  # a capture allows no self-check, so settle later
-                return _BUILDS
+                return _UNCHECKED if self._same_bits else _BUILDS
             else:
                 choice = self._try(device, variant)
         except CannotBuild as error:
@@ -150,11 +155,18 @@ def is_capturing(device: torch.device) -> bool:
     return bool(ask and ask())
 
 
+def _triton_version() -> tuple[int, ...]:
+    with building():
+        import triton
+
+    return minor_of(triton.__version__)
+
+
 def _known_fault_of_intels_triton(device: torch.device) -> str | None:
     with building():
         import triton.backends
 
-    minor = minor_of(triton.__version__)
+    minor = _triton_version()
     if "intel" not in triton.backends.backends:
         return None  # building the kernel will fail, with a message that says why
     if minor < (3, 3):

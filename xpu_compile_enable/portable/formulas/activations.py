@@ -196,8 +196,12 @@ def log_sigmoid(x: Tensor) -> tuple[Tensor, Tensor]:
     return _log_sigmoid(x), x.new_empty(0)
 
 
-@pointwise(2)
 def log_sigmoid_backward(grad: Tensor, x: Tensor, _buffer: Tensor) -> Tensor:
+    return _log_sigmoid_backward(grad, x)  # as an option, each buffer would get its own kernel
+
+
+@pointwise(2)
+def _log_sigmoid_backward(grad: Tensor, x: Tensor) -> Tensor:
     return grad * (-x).sigmoid()
 
 

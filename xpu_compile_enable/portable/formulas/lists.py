@@ -45,16 +45,23 @@ def each(name: str, *columns: Any) -> list[Tensor]:
     if name in ("add", "sub") and len(columns) == 2:
         columns += (1,)
     calls = [*zip(*[c if isinstance(c, list) else itertools.repeat(c) for c in columns])]
-    has_repeats = in_place and len({inputs[0].data_ptr() for inputs in calls}) < len(calls)
-    if name in _REDUCTIONS or has_repeats:
+    if name in _REDUCTIONS or (in_place and _depend_on_each_other(calls)):
         return [_one(name, in_place, *inputs) for inputs in calls]
     results: dict[int, Tensor] = {}
     if name in _FUSED and route_for(columns[0][0]) != "torch":
         results = fusing.run_on_lists(_FUSED[name], calls, in_place)
+        torch.autograd.graph.increment_version(results.values() if in_place else ())
     rest = [place for place in range(len(calls)) if place not in results]
     groups = _joinable([calls[place] for place in rest])
     results.update(zip(rest, [x for group in groups for x in _joined(name, in_place, group)]))
     return [results[place] for place in range(len(calls))]
+
+
+def _depend_on_each_other(calls: Sequence[Inputs]) -> bool:
+    """Whether a call uses a tensor that another one changes."""
+    writers = {inputs[0].data_ptr(): place for place, inputs in enumerate(calls)}
+    used = ((p, x) for p, inputs in enumerate(calls) for x in inputs if isinstance(x, Tensor))
+    return any(writers.get(tensor.data_ptr(), place) != place for place, tensor in used)
 
 
 def _joinable(calls: Sequence[Inputs]) -> Iterator[list[Inputs]]:
@@ -62,7 +69,8 @@ def _joinable(calls: Sequence[Inputs]) -> Iterator[list[Inputs]]:
 
     def likeness(inputs: Inputs) -> Any:
         tensors = [value for value in inputs if isinstance(value, Tensor)]
-        are_alike = all(t.shape == tensors[0].shape and t.is_contiguous() for t in tensors)
+        first = tensors[0].shape, tensors[0].device
+        are_alike = all((t.shape, t.device) == first and t.is_contiguous() for t in tensors)
         if tensors[0].numel() > _JOINED or not are_alike:
             return object()
         return [(v.dtype, v.device, not v.dim()) if isinstance(v, Tensor) else v for v in inputs]

@@ -65,7 +65,8 @@ def _with_promotion(operands: int, run: Function, function: Function) -> Functio
     @functools.wraps(function)
     def rounding_once(*inputs: Any) -> Tensor:
         dtype, device = _promoted(inputs[:operands])
-        step = fusing.Step(function, inputs[operands:], working(dtype), dtype)
+        options = inputs[operands:]
+        step = fusing.Step(function, options, working(dtype), dtype, repr(options))
         return run(step, [_on(device, value) for value in inputs[:operands]], device)
 
     rounding_once.is_elementwise = run is fusing.run  # type: ignore[attr-defined]
@@ -118,5 +119,9 @@ def _promoted(operands: Sequence[Any]) -> tuple[torch.dtype, torch.device]:
 
 def _on(device: torch.device, value: Any) -> Any:
     """A scalar on the CPU may join tensors of any device. There it is only a number."""
-    is_a_guest = isinstance(value, Tensor) and value.device != device and not value.dim()
-    return value.item() if is_a_guest and value.is_cpu else value
+    if not isinstance(value, Tensor) or value.device == device:
+        return value
+    if value.dim() or not value.is_cpu:
+        devices = f"{device} and {value.device}"
+        raise RuntimeError(f"Expected all tensors to be on the same device, but found {devices}")
+    return value.item()

@@ -155,6 +155,16 @@ def adaptive_pool_backward(rank: int, grad: Tensor, x: Tensor) -> Tensor:
     return _transposed(grad, _adaptive(x, grad.shape[-rank:]), x)
 
 
+def is_contiguous(x: Tensor, *_: Any) -> bool:
+    return x.is_contiguous()
+
+
+def max_pool(x: Tensor, *options: Any) -> tuple[Tensor, ...]:
+    """In a window of minus infinity, a GPU's kernel for channels_last names another pixel."""
+    found = torch.ops.aten.max_pool2d_with_indices(x.contiguous(), *options)
+    return tuple(laid_out(each, x.dim() == 4 and looks_channels_last(x)) for each in found)
+
+
 def fractional_max_pool(rank: int, x: Tensor, size: Sizes, outputs: Sizes, samples: Tensor) -> Any:
     """The maxima and their pixels. `samples` has a number for each plane and axis."""
     sides = x.shape[-rank:]

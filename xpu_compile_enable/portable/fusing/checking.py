@@ -40,11 +40,12 @@ def operands(kinds: Sequence[TypedKind]) -> list[Any]:
 
 
 def operands_with_rows(kinds: Sequence[TypedKind], width: int) -> list[Any]:
-    """Usual values, with at most one edge case in a row."""
+    """Usual values, with at most one edge case in a row, and a row of subnormal numbers."""
     with suspended():
         tensors = [wave(torch.float32, SIDE, width).roll(n) * 3 for n in range(len(kinds))]
     for place, tensor in enumerate(tensors):
         tensor[:, place] = _line(place)
+    tensors[0][-1] *= 1e-39
     return _of_kinds(kinds, tensors)
 
 

@@ -16,6 +16,7 @@ class Step(NamedTuple):
     options: tuple[Any, ...]
     working: torch.dtype
     result: torch.dtype
+    spelling: str = ""  # of the options, so that 0.0 and -0.0 do not share a kernel
 
     def on_tensors(self, operands: Sequence[Any], device: torch.device) -> Tensor:
         """Run it one operation at a time. An operand may be a number."""

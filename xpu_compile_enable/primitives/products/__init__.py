@@ -61,7 +61,7 @@ def _laid_out(dtype: torch.dtype, innermost: int, *shape: int) -> Tensor:
 def _example_in_bytes(
     dtypes: tuple[torch.dtype, ...], precision: Precision, variant: Variant
 ) -> tuple[Any, ...]:
-    """With rows of many sizes, and with an infinity."""
+    """With rows of many sizes, down to subnormal ones, and with an infinity."""
     slides = not any(variant.surveys)
     terms, sides, taps, places = (64, [4, 5], [2, 3], [2, 3]) if slides else (328, [], [], [])
     shapes = (2, 16, terms, *sides), (2, 24, terms, *taps), (2, 16, 24, *places)
@@ -70,13 +70,14 @@ def _example_in_bytes(
         for dtype, access, shape in zip(dtypes, variant.accesses, shapes)
     )
     left.movedim(1, -1).mul_(torch.logspace(-4, 2, 16))
-    left[1, 3, 5] = torch.inf
+    left[1, 3, 5], left[0, 9] = torch.inf, left[0, 9] * 1e-39
     sliding = Sliding([2, 1], [1, 2], [0, 1]) if slides else Sliding()
     return left, right, wave(dtypes[2], 2, 24), result, sliding, precision, variant
 
 
 def _example_in_order(dtypes: tuple[torch.dtype, ...], across_rows: bool) -> tuple[Any, ...]:
     left, right = wave(dtypes[0], 5, 3, 2, 6, 7), wave(dtypes[1], 5, 2, 2, 3, 2)
+    left[0, 1] *= 1e-39
     result = _laid_out(dtypes[2], 1 if across_rows else 2, 5, 3, 2, 3, 5)
     return left, right, wave(dtypes[2], 5, 2), result, Sliding([2, 1], [1, 2], [1, 0])
 

@@ -41,7 +41,7 @@ def _triton() -> ModuleType:
 
 def _example(dtype: torch.dtype) -> tuple[Any, ...]:
     lines, inputs = wave(dtype, 3, 7, 5), torch.arange(27).view(9, 3) * 5 % 7
-    lines[1, 0, 2] = torch.inf
+    lines[1, 0, 2], lines[2] = torch.inf, lines[2] * 1e-39
     return lines, *Table.of(inputs, wave(torch.float32, 9, 3))
 
 

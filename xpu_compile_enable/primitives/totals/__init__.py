@@ -50,12 +50,8 @@ def _variant(terms: Tensor, dims: Sequence[int]) -> tuple[Any, ...]:
 
 def _example(dtype: torch.dtype, sums_rows: bool, is_aligned: bool) -> tuple[Any, ...]:
     terms = wave(dtype, 3, 150, 144 if is_aligned else 141)
-    terms[0, 1, 2], terms[1, 3, 4], terms[1, 3, 5], terms[2, 6] = (
-        torch.inf,
-        -torch.inf,
-        torch.inf,
-        0,
-    )
+    terms[0, 1, 2], terms[1, 3, 4], terms[1, 3, 5] = torch.inf, -torch.inf, torch.inf
+    terms[:, 6], terms[:, 7], terms[..., 8] = 0, terms[:, 7] * 1e-39, terms[..., 8] * 1e-39
     return terms, (0, 2) if sums_rows else (1,)
 
 
@@ -65,7 +61,7 @@ ALONG = Primitive(
 
 
 def _example_by_slot() -> tuple[Any, ...]:
-    terms = wave(torch.float32, 150, 7) * torch.logspace(-20, 20, 7, dtype=torch.float32)
+    terms = wave(torch.float32, 150, 7) * torch.logspace(-38, 20, 7, dtype=torch.float32)
     terms[1, 2], terms[3, 4], terms[14, 4] = torch.inf, -torch.inf, torch.inf
     return terms, torch.arange(150) % 11, 12
 
