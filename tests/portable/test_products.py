@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from unittest import mock
 
 import hypothesis
 import hypothesis.strategies as st
@@ -12,7 +13,7 @@ from support.portable import assert_same_bits, both_passes, relative_error, rows
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from xpu_compile_enable.portable.formulas import attention
-from xpu_compile_enable.primitives.products import plain
+from xpu_compile_enable.primitives.products import cpu_bytes, plain
 
 pytestmark = pytest.mark.usefixtures("portable")
 attend = F.scaled_dot_product_attention
@@ -50,6 +51,18 @@ def test_neither_the_tiles_nor_a_flag_for_less_precision_changes_a_bit(monkeypat
             assert_same_bits(both_passes(torch.bmm, a.to(device), b.to(device)), expected)
     finally:
         torch.set_float32_matmul_precision("highest")
+
+
+def test_a_cpus_own_product_of_bytes_changes_no_bit(monkeypatch):
+    """Without VNNI, oneDNN is turned off, so that torch's exact loop stands in."""
+    inputs, found = (learned(2, 20, 9, 9), learned(24, 20, 3, 3)), []
+    monkeypatch.setattr(torch.backends.mkldnn, "enabled", cpu_bytes._is_fast_and_exact())
+    for in_bytes in (False, True):
+        monkeypatch.setattr(cpu_bytes, "can_multiply", lambda *_, answer=in_bytes: answer)
+        with mock.patch.object(cpu_bytes, "multiply", wraps=cpu_bytes.multiply) as multiply:
+            found.append(both_passes(F.conv2d, *inputs, padding=1))
+        assert multiply.called == in_bytes
+    assert_same_bits(*found)
 
 
 def test_a_short_sum_keeps_a_small_term_beside_a_large_one():
