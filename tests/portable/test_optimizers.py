@@ -45,7 +45,8 @@ def test_the_plain_foreach_and_fused_forms_reach_the_same_bits(kind, options):
         assert_same_bits(fused, trained(kind, foreach=True, **options))
     with stock():
         torch.testing.assert_close(fused, trained(kind, **options))
-        in_half = trained(kind, dtype=torch.bfloat16, fused=True, **options)
+        # Not fused, since on the CPU, torch 2.9's fused SGD skips most elements in bfloat16.
+        in_half = trained(kind, dtype=torch.bfloat16, **options)
     ours = trained(kind, dtype=torch.bfloat16, fused=True, **options)
     torch.testing.assert_close(ours, in_half, rtol=0, atol=0.08)
 

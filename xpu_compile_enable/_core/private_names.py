@@ -62,7 +62,7 @@ ESSENTIAL: dict[str, tuple[str, ...]] = {
     **dict.fromkeys(FOR_ATTENTION, ("attention",)),
     "torch._ops:OpOverload._schema": (CATALOG, _COMPILED),
     "torch._ops:OpOverload.redispatch": (CATALOG,),
-    "torch._ops:OpOverload._op_dk": ("roi_align", _COMPILED),
+    "torch._ops:OpOverload._op_dk": ("roi_align", _COMPILED, "portable"),
     "torch._ops:OpOverload.decompose": ("sparse_embedding", "attention"),
     "torch._ops:OpOverload.py_kernels": (_COMPILED,),
     "torch._ops:OpOverload._dispatch_cache": (_COMPILED,),

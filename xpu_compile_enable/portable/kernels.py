@@ -110,7 +110,7 @@ def for_composite(form: Form, function: Function, removed: threading.Event) -> F
     Under a dispatch mode, torch calls the Python kernel that a key was given last, even if that has
     been `removed` since.
     """
-    stock = torch_private.composite_kernel(form.name)
+    stock = private.composite_kernel(form.name)
     no_torch_function = torch_private.torch_function_guard()
 
     def kernel(*args: Any, **kwargs: Any) -> Any:

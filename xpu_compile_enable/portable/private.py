@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from typing import Any
 
 import torch
@@ -36,6 +37,12 @@ def schema(name: str) -> Any:
 def redispatcher(name: str) -> Function:
     """A function that calls the overload with the key set that is its first argument."""
     return _handle(name).redispatch_boxed
+
+
+def composite_kernel(name: str) -> Function:
+    """torch's own, in C++. Once Dynamo is loaded, `decompose` would take other steps in Python."""
+    call = find("torch._ops:OpOverload._op_dk", torch_private.find_operator(name))
+    return functools.partial(call, torch_private.dispatch_key("CompositeImplicitAutograd"))
 
 
 def _handle(name: str) -> Any:

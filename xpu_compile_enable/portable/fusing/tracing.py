@@ -149,7 +149,7 @@ class _Tracer(private.dispatch_mode()):  # type: ignore[misc]
         if name in _EXPANSIONS:
             return _EXPANSIONS[name](*call.inputs)
         if lookup.only_calls_others(call.form.name):
-            return torch_private.composite_kernel(call.form.name)(*call.args, **call.kwargs)
+            return private.composite_kernel(call.form.name)(*call.args, **call.kwargs)
         entry = lookup.entry_for(call.form, private.schema(call.form.name))
         if isinstance(entry, Row) and entry.is_elementwise and not suspension.suspensions:
             return entry.serve(call)
