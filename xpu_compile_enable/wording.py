@@ -64,8 +64,8 @@ def some(names: Iterable[str]) -> str:
     return " and ".join(filter(None, [", ".join(distinct[:-1]), *distinct[-1:]]))
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+def count(number: int, one: str, many: str = "") -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
 def filled(paragraph: str) -> str:

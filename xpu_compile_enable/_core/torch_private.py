@@ -222,14 +222,19 @@ def weak_table_by_tensor() -> Any:
     return find("torch.utils.weak:WeakIdKeyDictionary")()
 
 
+def kernel_on_key(overload: Any, key: str) -> Function:
+    """The kernel that the dispatcher has on this key, and never a decomposition in Python."""
+    return functools.partial(find("torch._ops:OpOverload._op_dk", overload), dispatch_key(key))
+
+
 def shared_autograd_kernel(overload: Any) -> Function:
     """The stock kernel on the key "Autograd", even if ours hides it on a key like "AutogradXPU"."""
-    call, key = find("torch._ops:OpOverload._op_dk", overload), dispatch_key("Autograd")
+    call = kernel_on_key(overload, "Autograd")
     no_torch_function = torch_function_guard()
 
     def kernel(*args: Any) -> Any:
         with no_torch_function():  # as when the dispatcher calls a kernel
-            return call(key, *args)
+            return call(*args)
 
     return kernel
 

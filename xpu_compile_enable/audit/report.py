@@ -7,6 +7,7 @@ import os
 import textwrap
 from typing import Any
 
+from ..wording import count
 from .findings import COMPILED, VARIES, WRONG, Birth, Finding, Tally
 
 _ROWS = 20  # of the table
@@ -34,10 +35,6 @@ def text(
     return "\n\n".join(filter(None, parts))
 
 
-def _count(number: int, one: str, many: str = "") -> str:
-    return f"{number:,} {one if number == 1 else many or one + 's'}"
-
-
 def _paragraph(words: str) -> str:
     return textwrap.fill(words, _WIDTH, break_long_words=False, break_on_hyphens=False)
 
@@ -45,8 +42,8 @@ def _paragraph(words: str) -> str:
 def _headline(findings: list[Finding]) -> str:
     counts = collections.Counter(finding.kind for finding in findings)
     if counts:
-        wrong = counts[WRONG] and _count(counts[WRONG], "call is wrong", "calls are wrong")
-        varying = counts[VARIES] and _count(counts[VARIES], "call varies", "calls vary")
+        wrong = counts[WRONG] and count(counts[WRONG], "call is wrong", "calls are wrong")
+        varying = counts[VARIES] and count(counts[VARIES], "call varies", "calls vary")
         return f"FINDINGS: {', and '.join(filter(None, [wrong or '', varying or '']))}."
     return "NO FINDING: every call that was judged is right to within rounding, and repeats."
 
@@ -72,7 +69,7 @@ def _table(findings: list[Finding]) -> str:
     rows = [("Kind", "Error", "Allowed", "Operator")]
     for worst, *others in list(groups.values())[:_ROWS]:
         error = "-" if worst.error is None else f"{worst.error:.2g}"
-        more = f", and {_count(len(others), 'more place')} on that line" if others else ""
+        more = f", and {count(len(others), 'more place')} on that line" if others else ""
         rows.append((worst.kind, error, f"{worst.allowed:.2g}", _name(worst)))
         wrong = (
             f"; {worst.elements:,} are wrong" if worst.kind == WRONG and worst.elements > 1 else ""
@@ -147,11 +144,11 @@ def _coverage(summary: Tally, steps: int, stopped: bool) -> str:
     if not summary.judged:
         return ""
     words = (
-        f"Judged {_count(summary.judged, 'kind')} of call, among {_count(summary.calls, 'call')} "
-        f"in {_count(steps, 'optimizer step')}."
+        f"Judged {count(summary.judged, 'kind')} of call, among {count(summary.calls, 'call')} "
+        f"in {count(steps, 'optimizer step')}."
     )
     if summary.judged_in_part:
-        large = _count(summary.judged_in_part, "very large call was", "very large calls were")
+        large = count(summary.judged_in_part, "very large call was", "very large calls were")
         words += f" Of these, {large} judged on a part of the batch."
     if stopped:
         words += (
@@ -176,4 +173,4 @@ def _unchecked(summary: Tally) -> str:
         for reason, operators in by_reason.items()
     ]
     total = sum(summary.unchecked.values())
-    return "\n".join([f"Not judged ({_count(total, 'kind')}):", *entries]) if entries else ""
+    return "\n".join([f"Not judged ({count(total, 'kind')}):", *entries]) if entries else ""

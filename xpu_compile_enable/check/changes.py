@@ -51,7 +51,7 @@ def on_purpose(comparison: Comparison) -> str | None:
         return "only one of them was in the portable mode"
     if is_portable(comparison.second) and comparison.weights_only:
         return None
-    old, new = (", ".join(sorted(run.devices - {"cpu"})) or "cpu" for run in runs)
+    old, new = map(_devices_of, runs)
     if old != new:
         return f"one computed on {old}, and the other on {new}"
     changed = between(*runs)
@@ -67,6 +67,10 @@ def is_portable(run: Record) -> bool:
     return any("portable" in summary.environment for summary in run.processes.values())
 
 
+def _devices_of(run: Record) -> str:
+    return ", ".join(sorted(run.devices - {"cpu"})) or "cpu"
+
+
 def _circumstances(run: Record) -> dict[str, str]:
     ranks = [name for name, summary in run.processes.items() if summary.crew is None]
     found = {**run.options, **run.origin, "processes": str(len(ranks) or 1)}
@@ -77,7 +81,7 @@ def _circumstances(run: Record) -> dict[str, str]:
                     found[f"{key} of {name}"] = value
     found = {key: value for key, value in found.items() if not key.startswith("computed on")}
     if run.scope.has_whole_program:
-        found["device"] = ", ".join(sorted(run.devices - {"cpu"})) or "cpu"
+        found["device"] = _devices_of(run)
     if workers := sorted({clue.facts["workers"] for clue in run.clues("loader")}):
         found["loader workers"] = ", ".join(map(str, workers))
     return found

@@ -26,8 +26,9 @@ def compare(first: Record, second: Record) -> Comparison:
     parted = [_steps_until_weights_differ(runs, track) for track in differing]
     differ_after = min(filter(None, parted), default=None)
     reach = min((each.reach for each in differing.values()), default=Reach.NOTHING)
-    models_agree = not any(each.second.kind == events.MODELS for each in results.differing)
-    weights_agree = bool(steps) and not differ_after and reach > Reach.WEIGHTS and models_agree
+    weights_agree = (
+        bool(steps) and not differ_after and reach > Reach.WEIGHTS and results.models_agree
+    )
     found = Comparison(
         first=first,
         second=second,
@@ -89,7 +90,7 @@ def compare_weights(first: Record, second: Record, *, against_saved: bool) -> Co
     return found._replace(
         difference=difference,
         mismatch=mismatch,
-        weights_agree=not any(each.second.kind == events.MODELS for each in results.differing),
+        weights_agree=results.models_agree,
         source=None if resumed_at else sources.explain_result(runs, difference),
     )
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 from typing import Any
 
 import torch
@@ -41,8 +40,8 @@ def redispatcher(name: str) -> Function:
 
 def composite_kernel(name: str) -> Function:
     """torch's own, in C++. Once Dynamo is loaded, `decompose` would take other steps in Python."""
-    call = find("torch._ops:OpOverload._op_dk", torch_private.find_operator(name))
-    return functools.partial(call, torch_private.dispatch_key("CompositeImplicitAutograd"))
+    operator = torch_private.find_operator(name)
+    return torch_private.kernel_on_key(operator, "CompositeImplicitAutograd")
 
 
 def _handle(name: str) -> Any:

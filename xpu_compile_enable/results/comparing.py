@@ -22,6 +22,10 @@ class ResultComparison(NamedTuple):
     differing: list[Mismatch]  # in the order of the second run
     excused: list[Mismatch]  # these differ only in fields that are no result
 
+    @property
+    def models_agree(self) -> bool:
+        return not any(each.second.kind == events.MODELS for each in self.differing)
+
 
 def compare_results(
     first: Record, second: Record, *, may_be_extended: bool = False, resumed_at: int = 0

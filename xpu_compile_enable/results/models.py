@@ -81,13 +81,15 @@ def _tensors() -> Iterator[_Named]:
             yield from (_Named(f"{kind}.{n}", tensor) for n, tensor in members if n not in caches)
 
 
+def _is_plain(tensor: Tensor) -> bool:
+    return type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
+
+
 def _bytes_of(tensor: Tensor) -> int:
     """What holding it keeps in memory. A sharded or a sparse tensor counts as too large."""
-    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    return tensor.untyped_storage().nbytes() if is_plain else _HELD_BYTES + 1
+    return tensor.untyped_storage().nbytes() if _is_plain(tensor) else _HELD_BYTES + 1
 
 
 def _is_all_nan(tensor: Tensor) -> bool:
-    is_plain = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout is torch.strided
-    has_values = is_plain and 0 < tensor.nbytes <= _bytes_of(tensor)
+    has_values = _is_plain(tensor) and 0 < tensor.nbytes <= _bytes_of(tensor)
     return has_values and tensor.requires_grad and bool(tensor.isnan().all())

@@ -81,6 +81,13 @@ def laid_out(maps: Tensor, channels_last: bool) -> Tensor:
     return maps.contiguous()
 
 
+def laid_out_as(like: Tensor, values: Tensor) -> Tensor:
+    """The values in the shape, layout and dtype of `like`. They are copied only if need be."""
+    values = values.reshape(like.shape)
+    is_alike = (values.stride(), values.dtype) == (like.stride(), like.dtype)
+    return values if is_alike else torch.empty_like(like).copy_(values)
+
+
 def dense(maps: Tensor) -> tuple[Tensor, bool]:
     """The [batch, channels, ...] tensor without gaps in memory, and whether it is channels_last."""
     return (maps, True) if is_channels_last(maps) else (maps.contiguous(), False)

@@ -8,6 +8,7 @@ from typing import Any, Optional
 import torch
 from torch import Tensor
 
+from ...runtime.tensors import laid_out_as
 from ..numerics import sums
 from .precision import by_rows, elementwise
 from .reductions import squared_distance, times
@@ -128,7 +129,7 @@ def group_norm(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> tuple[Te
     shape = images, groups, channels // groups, pixels
     affine = spread(weight, bias, (*shape[1:3], 1))
     output, *saved = _norm(x.reshape(shape), eps, *affine, dims=(2, 3), dtype=x.dtype)
-    return _laid_out_as(x, output), *[each.reshape(images, groups).contiguous() for each in saved]
+    return laid_out_as(x, output), *[each.reshape(images, groups).contiguous() for each in saved]
 
 
 def group_norm_backward(
@@ -142,9 +143,4 @@ def group_norm_backward(
     of_x, *others = _backward(
         grad.reshape(shape), x.reshape(shape), saved, factor, dims, like, wanted
     )
-    return None if of_x is None else _laid_out_as(x, of_x), *others
-
-
-def _laid_out_as(x: Tensor, values: Tensor) -> Tensor:
-    values = values.reshape(x.shape)
-    return values if values.stride() == x.stride() else torch.empty_like(x).copy_(values)
+    return None if of_x is None else laid_out_as(x, of_x), *others

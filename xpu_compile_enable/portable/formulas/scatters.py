@@ -16,6 +16,7 @@ from torch import Tensor
 from ..._core.undo import Function
 from ...ops import scatter_arguments
 from ...primitives import scatter as scatter_primitive
+from ...runtime.tensors import laid_out_as
 from ..numerics import sums
 from ..suspension import suspended
 from .precision import wide, widened
@@ -28,17 +29,13 @@ def _places(x: Tensor, read: Function) -> Tensor:
     return read(torch.arange(x.numel(), device=x.device).view(x.shape))
 
 
-def _laid_out_as(x: Tensor, values: Tensor) -> Tensor:
-    return torch.empty_like(x).copy_(values.view(x.shape))
-
-
 def _assigned(x: Tensor, places: Tensor, values: Tensor) -> Tensor:
     if not places.numel():
         return x.clone()
     terms, last = torch.arange(places.numel(), device=x.device), places.new_full([x.numel()], -1)
     with suspended():
         last.scatter_reduce_(0, places.flatten(), terms, "amax")
-    return _laid_out_as(x, values.flatten()[last].where(last >= 0, x.flatten()))
+    return laid_out_as(x, values.flatten()[last].where(last >= 0, x.flatten()))
 
 
 def _sums(slots: int, slot: Tensor, terms: Tensor) -> Tensor:
@@ -54,7 +51,7 @@ def _reduced(x: Tensor, places: Tensor, values: Tensor, how: str, with_own: bool
     if how in ("amax", "amin"):
         with suspended():
             extremes = own.scatter_reduce(0, places, values, how, include_self=with_own)
-        return _laid_out_as(x, extremes + 0 if x.is_floating_point() else extremes)
+        return laid_out_as(x, extremes + 0 if x.is_floating_point() else extremes)
     if how not in ("sum", "mean", "prod"):
         return NotImplemented
     if how == "mean" or not with_own:
@@ -69,7 +66,7 @@ def _reduced(x: Tensor, places: Tensor, values: Tensor, how: str, with_own: bool
     if how == "mean":
         rounding = None if x.is_floating_point() else "floor"
         result = result.div((counts + with_own).clamp(min=1), rounding_mode=rounding)
-    return _laid_out_as(x, result)
+    return laid_out_as(x, result)
 
 
 def _of_scatter(x: Tensor, dim: int, index: Tensor, source: Any) -> tuple[Tensor, Tensor] | None:
@@ -239,7 +236,7 @@ def _by_plane(rank: int, maps: Tensor, indices: Tensor, pixels: int) -> Tensor:
 def max_pool_backward(rank: int, grad: Tensor, x: Tensor, *options: Any) -> Tensor:
     """For any kind of max pooling. The last option is the pixel that each window chose."""
     places = _by_plane(rank, x, options[-1], x.shape[-rank:].numel())
-    return _laid_out_as(x, _sums(x.numel(), places.flatten(), grad.reshape(-1, 1)))
+    return laid_out_as(x, _sums(x.numel(), places.flatten(), grad.reshape(-1, 1)))
 
 
 def max_unpool(rank: int, x: Tensor, indices: Tensor, sides: list[int], *steps: Any) -> Tensor:

@@ -1,4 +1,4 @@
-"""A formula that computes each element by itself, with all that is fixed about its call."""
+"""A formula that can be fused, with all that is fixed about its call."""
 
 from __future__ import annotations
 

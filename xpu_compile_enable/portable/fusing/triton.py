@@ -21,19 +21,21 @@ _ROWS = Tuning(nvidia=dict(TILE=1024, WARP=256), intel=dict(TILE=256, WARP=2 * I
 
 
 def launch(result: Tensor, step: Step, *operands: Any) -> Tensor:
-    return _launch_calls(step, [(result, *_in_order(result, operands))], 1)
+    kinds = _kinds(result, operands)
+    return _launch_calls(step, [(result, *_in_order(result, kinds, operands))], kinds, 1)
 
 
 def launch_many(*args: Any) -> Tensor:
     """It takes each call's result and operands, which lie alike; their count; and the step."""
     *flat, count, step = args
     calls = [flat[start : start + count + 1] for start in range(0, len(flat), count + 1)]
-    return _launch_calls(step, calls, CALLS_IN_A_LAUNCH)
+    return _launch_calls(step, calls, _kinds(calls[0][0], calls[0][1:]), CALLS_IN_A_LAUNCH)
 
 
-def _launch_calls(step: Step, calls: Sequence[Sequence[Any]], room: int) -> Tensor:
-    result, *operands = calls[0]
-    kinds, settings = _kinds(result, operands), _ELEMENTS.on(result.device)
+def _launch_calls(
+    step: Step, calls: Sequence[Sequence[Any]], kinds: tuple[Kind, ...], room: int
+) -> Tensor:
+    settings = _ELEMENTS.on(calls[0][0].device)
     tensors, numbers, programs = [], [], 0
     for result, *operands in calls:
         own_tensors, own_numbers = _arguments(result, kinds, operands)
@@ -51,9 +53,9 @@ def _launch_calls(step: Step, calls: Sequence[Sequence[Any]], room: int) -> Tens
 def launch_by_rows(*args: Any) -> tuple[Tensor, ...]:
     """It takes the results and the operands, how many results there are, the width and the step."""
     *values, count, width, step = args
-    results, operands = values[:count], _in_order(values[0], values[count:])
+    results, operands = values[:count], values[count:]
     kinds, settings = _kinds(results[0], operands), _ROWS.on(results[0].device)
-    tensors, numbers = _arguments(results[0], kinds, operands)
+    tensors, numbers = _arguments(results[0], kinds, _in_order(results[0], kinds, operands))
     rows, room = results[0].numel() // width, room_for(width)
     tile = max(settings["TILE"], room)
     with suspended():
@@ -64,8 +66,8 @@ def launch_by_rows(*args: Any) -> tuple[Tensor, ...]:
     return (*results,)
 
 
-def _in_order(result: Tensor, operands: Sequence[Any]) -> list[Any]:
-    by_kind = zip(_kinds(result, operands), operands)
+def _in_order(result: Tensor, kinds: Sequence[Kind], operands: Sequence[Any]) -> list[Any]:
+    by_kind = zip(kinds, operands)
     return [layouts.in_the_order_of(result, x) if kind is Kind.FULL else x for kind, x in by_kind]
 
 

@@ -22,7 +22,7 @@ from ...runtime import matrix_units
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
 from . import layouts, plain
-from .layouts import Access, Variant
+from .layouts import Access, Lines, Variant
 from .rules import Precision, Sliding
 
 __all__ = ["Sliding", "in_bytes", "in_order"]
@@ -32,9 +32,11 @@ def in_bytes(
     left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding, route: str
 ) -> Tensor:
     inputs, precision = (left, right, bias, result, sliding), Precision.of(left, right)
-    if route == "torch" or not layouts.fit_int32(left, right, result, sliding):
-        return plain.in_bytes(*inputs, precision)
-    return IN_BYTES(route, *inputs, precision, Variant.of(left, right, result, sliding))
+    if route != "torch":
+        both = Lines.of(left, right, result, sliding)
+        if layouts.fit_int32(both, result):
+            return IN_BYTES(route, *inputs, precision, Variant.of(both, result))
+    return plain.in_bytes(*inputs, precision)
 
 
 def in_order(

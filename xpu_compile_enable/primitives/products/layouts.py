@@ -107,9 +107,9 @@ class Lines(NamedTuple):
         return self.has_one_tap and (has_pixels or keeps_a_gpu_busy)
 
 
-def fit_int32(left: Tensor, right: Tensor, result: Tensor, sliding: Sliding) -> bool:
-    sizes = (n.rows * n.pixels * n.runs * RUN for n in Lines.of(left, right, result, sliding))
-    return max(*sizes, left.numel(), right.numel(), result.numel()) < 2**31 - 2**16
+def fit_int32(both: Sequence[Lines], result: Tensor) -> bool:
+    sizes = (max(n.rows * n.pixels * n.runs * RUN, n.factor.numel()) for n in both)
+    return max(*sizes, result.numel()) < 2**31 - 2**16
 
 
 class Access(NamedTuple):
@@ -152,10 +152,9 @@ class Variant(NamedTuple):
     is_split: bool  # several programs share each sum
 
     @classmethod
-    def of(cls, left: Tensor, right: Tensor, result: Tensor, sliding: Sliding) -> Variant:
-        both = Lines.of(left, right, result, sliding)
+    def of(cls, both: Sequence[Lines], result: Tensor) -> Variant:
         accesses = *map(Access.of_factor, both), Access.of_result(result)
         surveys = tuple(each.surveys_itself for each in both)
         terms = both[0].all_runs * RUN
         is_split = terms > TERMS_IN_INT32 or (terms >= _LONG_SUM and result.numel() <= _FEW_SUMS)
-        return cls(accesses, surveys, right.shape[1] <= _NARROW, is_split)
+        return cls(accesses, surveys, result.shape[2] <= _NARROW, is_split)
