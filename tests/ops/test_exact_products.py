@@ -12,7 +12,7 @@ from support.portable import assert_same_bits, both_passes
 
 import xpu_compile_enable as xce
 from xpu_compile_enable.primitives import products
-from xpu_compile_enable.primitives.products import rules
+from xpu_compile_enable.primitives.products import rules, variants
 from xpu_compile_enable.runtime import choices
 
 pytestmark = [
@@ -49,6 +49,7 @@ def test_a_batch_of_matrices(device, dtype):
 CONVOLUTIONS = {
     "groups": (partial(F.conv2d, padding=1, groups=2), (2, 6, 5, 6), (8, 3, 3, 3)),
     "strided": (partial(F.conv2d, stride=2, dilation=(1, 2)), (2, 3, 7, 9), (20, 3, 3, 2)),
+    "by two and three": (partial(F.conv2d, stride=(2, 3), padding=1), (2, 5, 8, 9), (18, 5, 3, 4)),
     "many channels": (partial(F.conv2d, padding=(1, 3)), (1, 64, 3, 2), (24, 64, 2, 2)),
     "many images": (partial(F.conv1d, stride=2, padding=1), (56, 8, 7), (8, 8, 3)),
     "one tap": (partial(F.conv2d, stride=(2, 1), padding=(1, 0)), (2, 24, 5, 3), (32, 24, 1, 1)),
@@ -93,7 +94,8 @@ def test_a_sum_too_long_for_int32(device, monkeypatch):
     """Each digit is large and of one sign, so that a level's sum is too."""
     if device == "cpu":
         pytest.skip("the interpreter would take a minute")
-    monkeypatch.setattr(products._triton(), "_PROGRAMS", 1)
+    monkeypatch.setattr(variants, "count_splits", variants.count_splits.__wrapped__)
+    monkeypatch.setattr(variants, "_TO_JOIN", 1e9)
     length, worst = 90_000, -(0x7D808080 / 2**30)
     a, b = torch.full((2, length), worst), torch.full((length, 3), worst)
     require_the_plain_bits(device, torch.mm, a, b)

@@ -159,6 +159,9 @@ def test_attention(kernels_of, options):
 
 RESAMPLINGS = {
     "bicubic": lambda x: F.interpolate(x, (9, 4), mode="bicubic"),
+    "bilinear": lambda x: F.interpolate(x, (13, 4), mode="bilinear"),
+    "corners": lambda x: F.interpolate(x[:, :, 2:3], (3, 14), mode="bilinear", align_corners=True),
+    "scaled": lambda x: F.interpolate(x.half(), scale_factor=(0.3, 1.7), mode="bilinear"),
     "nearest": lambda x: F.interpolate(x, (11, 3)),
     "average": lambda x: F.avg_pool2d(x.bfloat16(), 3, 2, 1),
 }
@@ -183,6 +186,29 @@ def test_a_scatter_out_of_range_is_an_error(kernels_of, device):
         pytest.skip("its error would end the process")
     with pytest.raises((IndexError, RuntimeError), match="out of (range|bounds)"):
         kernels_of(lambda x, index: x.index_add(0, index, x), EDGES, torch.arange(1, 13))
+
+
+@pytest.mark.parametrize(
+    ("channels", "dtype", "ratio", "aligned"),
+    [(2, torch.float32, -1, True), (18, torch.float32, 2, False), (17, torch.bfloat16, 0, False)],
+    ids=str,
+)
+def test_roi_align(kernels_of, monkeypatch, channels, dtype, ratio, aligned):
+    from torchvision.ops import roi_align
+
+    from xpu_compile_enable.primitives.box_totals import triton
+
+    monkeypatch.setattr(triton, "_SUMS_AT_ONCE", 600)
+    maps = noise(2, channels, 5, 6).to(dtype)
+    maps[0, 0, 2, 2], maps[0, 1, 1:3, 1] = torch.inf, torch.tensor([torch.inf, -torch.inf])
+    inside, beyond, huge = [0, 1.3, 0.4, 8.9, 6.1], [1, -5, 3, 4, 15], [1, -1e9, 2, 1e9, 5]
+    turned, point, bad = [1, 7, 6, 2, 1], [0, 3, 3, 3, 3], [0, 1, torch.nan, 4, 4]
+    rois = torch.tensor([inside, beyond, huge, turned, point, bad]).to(dtype)
+
+    def pool(maps):
+        return roi_align(maps, rois.to(maps.device), (2, 3), 0.7, ratio, aligned)
+
+    assert {"pool_bins", "spread_bins"} <= kernels_of(pool, maps)
 
 
 def test_nms(kernels_of):
@@ -221,15 +247,47 @@ def test_an_optimizer_takes_many_tensors_in_a_launch(kernels_of, monkeypatch, op
     assert {"fused_lerp", "fused_addcdiv"} <= kernels_of(stepped, *tensors) and max(shared) == 12
 
 
+@pytest.mark.parametrize("is_shared", [False, True])
 @pytest.mark.parametrize("dims", [(0,), (1,), (2,), (0, 2), (0, 1, 2)], ids=str)
-def test_a_sum_of_more_tiles_than_one_program_takes(kernels_of, monkeypatch, dims):
-    from xpu_compile_enable.primitives.totals import triton
+def test_sums_and_means_of_several_tiles(kernels_of, monkeypatch, dims, is_shared):
+    from xpu_compile_enable.primitives.totals import rules, triton
 
-    monkeypatch.setattr(triton, "_TILES", 2)
+    monkeypatch.setattr(rules, "_FEW_STEPS", 0 if is_shared else 99)
+    monkeypatch.setattr(triton, "_PROGRAMS", 6)
     terms = (noise(2, 35, 270) * (noise(2, 35, 270, seed=1) * 9).exp()).float()
     if len(dims) < 3:
         terms[0, 0, :12], terms[1, 5] = EDGES, terms[1, 5] * 1e-42
-    assert "_round" in kernels_of(lambda x: x.sum(dims), terms)
+    found = kernels_of(lambda x: torch.stack([x.sum(dims), x.mean(dims)]), terms)
+    assert "_take_tiles" in found and ("_round" in found) == is_shared
+
+
+def test_a_captured_step_replays_to_the_bits_of_the_cpu(device):
+    if device != "cuda":
+        pytest.skip("needs --device cuda")
+
+    def trained(device):
+        torch.manual_seed(0)
+        front = nn.Conv2d(3, 24, 3, 2), nn.BatchNorm2d(24), nn.GELU(), nn.Flatten(2)
+        block = nn.TransformerEncoderLayer(16, 2, 40, 0.0, batch_first=True)
+        model, images = nn.Sequential(*front, block).to(device), torch.randn(2, 3, 9, 9).to(device)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9)
+
+        def step():
+            optimizer.zero_grad()
+            model(images).square().mean().backward()
+            optimizer.step()
+
+        step(), step()
+        if device == "cuda":
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                step()
+        for _ in range(3):
+            images.copy_(torch.randn(images.shape))
+            graph.replay() if device == "cuda" else step()
+        return [*model.state_dict().values()]
+
+    with xce.enabled(portable=True):
+        assert_same_bits(trained(device), trained("cpu"))
 
 
 def test_a_call_that_recurs_gets_a_plan_with_the_same_bits(device, monkeypatch):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Any, Callable
 
 import torch
@@ -13,8 +15,9 @@ from .._core.undo import Function
 from ..runtime.overloads import Form
 from .kernels import AUTOCAST_KEYS, with_tensors_for_numbers
 
-Rule = Callable[[str, list[Tensor]], torch.dtype]  # gets the device, and the tensors to be cast
+Rule = Callable[[str, Iterable[Tensor]], torch.dtype]  # gets the device, and the tensors to be cast
 
+_CAST = frozenset([torch.float16, torch.bfloat16, torch.float32])
 _TO_HALF = """
     _convolution addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv1d.padding conv2d
     conv2d.padding conv3d conv3d.padding conv_transpose1d conv_transpose2d.input
@@ -41,7 +44,7 @@ _TO_THE_WIDEST = """
 _OF_TORCHVISION = "deform_conv2d nms ps_roi_align ps_roi_pool roi_align roi_pool"
 
 
-def _half(device: str, _: list[Tensor]) -> torch.dtype:
+def _half(device: str, _: Iterable[Tensor]) -> torch.dtype:
     return torch.get_autocast_dtype(device)
 
 
@@ -49,7 +52,7 @@ def _float32(*_: Any) -> torch.dtype:
     return torch.float32
 
 
-def _widest(device: str, tensors: list[Tensor]) -> torch.dtype:
+def _widest(device: str, tensors: Iterable[Tensor]) -> torch.dtype:
     dtypes = (tensor.dtype for tensor in tensors)
     return functools.reduce(torch.promote_types, dtypes, torch.get_autocast_dtype(device))
 
@@ -69,20 +72,20 @@ def kernel_for(form: Form, device: str) -> Function:
     )
     without_autocast = torch_private.excluding_dispatch_keys(AUTOCAST_KEYS[device])
     no_torch_function = torch_private.torch_function_guard()
+    is_on_device = attrgetter(f"is_{device}")
     rounds_back = form.name.startswith("torchvision::") and form.name != "torchvision::nms"
 
     def is_cast(value: Any) -> bool:
-        is_on_device = isinstance(value, Tensor) and value.device.type == device
-        return is_on_device and value.is_floating_point() and value.dtype != torch.float64
+        return isinstance(value, Tensor) and value.dtype in _CAST and is_on_device(value)
 
     def cast(value: Any, dtype: torch.dtype) -> Any:
         if isinstance(value, list):
             return [cast(each, dtype) for each in value]
-        return value.to(dtype) if is_cast(value) else value
+        return value.to(dtype=dtype) if is_cast(value) and value.dtype != dtype else value
 
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with without_autocast(), no_torch_function():
-            dtype = rule(device, [*filter(is_cast, args)])
+            dtype = rule(device, filter(is_cast, args))
             results = operator()(
                 *with_tensors_for_numbers(form, (*cast([*args], dtype),)), **kwargs
             )

@@ -63,7 +63,11 @@ def truncated_normal(
 def _uniform(result: Tensor, key: int, given: Arguments) -> None:
     low, high = given.get("from", 0.0), given.get("to", 1.0)
     result = torch.view_as_real(result) if result.is_complex() else result
-    stream.fill(result, key, lambda words: stream.uniform(words, result.dtype) * (high - low) + low)
+    if result.dtype == torch.float64:
+        drawn = stream.fill(result, key, lambda words: stream.uniform(words, torch.float64))
+    else:
+        drawn = _uniforms(result, key)
+    result.copy_(drawn if (low, high) == (0, 1) else drawn.mul_(high - low).add_(low))
     result.masked_fill_(result == high, low)  # a narrow type may have rounded up to it
 
 
@@ -74,21 +78,20 @@ def _normal(result: Tensor, key: int, given: Arguments) -> None:
     result.copy_(_standard(result, key, stream.normal).mul_(deviation).add_(mean))
 
 
-def _is_below(chance: Any, like: Tensor, key: int) -> Tensor:
-    drawn = stream.uniforms(key, (1, 1, like.numel()), stream.Places(), like.device)
-    return drawn.view(like.shape) < chance
+def _uniforms(like: Tensor, key: int) -> Tensor:
+    return stream.uniforms(key, (1, 1, like.numel()), stream.Places(), like.device).view(like.shape)
 
 
 def _bernoulli(result: Tensor, key: int, given: Arguments) -> None:
     chance = given.get("p", given["self"])
     chance = chance.to(result.device) if isinstance(chance, Tensor) else chance
-    result.copy_(_is_below(chance, result, key))
+    result.copy_(_uniforms(result, key) < chance)
 
 
 def _dropout(results: tuple[Tensor, Tensor], key: int, given: Arguments) -> None:
     """As the CPU's `dropout`, which draws its mask with `bernoulli_`."""
     (output, mask), kept = results, 1 if given["train"] is False else 1 - given["p"]
-    mask.copy_(_is_below(kept, mask, key))
+    mask.copy_(_uniforms(mask, key) < kept)
     output.copy_(given["input"] * mask * (1 / kept if kept else 0))
 
 

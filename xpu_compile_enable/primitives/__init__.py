@@ -5,7 +5,8 @@ the route "triton". `rules.py` has what both forms share. `__init__.py` has the 
 operators call, and gives `runtime.routes.Primitive` two helpers: `_variant` lists all about a call
 that selects a compiled kernel, and `_example` builds small arguments of a variant for the
 self-check. `sorted_sums` has only the two forms, as other primitives are its only callers.
-`products`, `totals` and `taps` serve the portable mode, so their two forms agree in every bit.
+`products`, `totals`, `box_totals` and `taps` serve the portable mode, so their two forms agree in
+every bit.
 
 No kernel has a floating-point atomic. No kernel is specialised on a size that changes from batch to
 batch, so a new batch causes no compile.

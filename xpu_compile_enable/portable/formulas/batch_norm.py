@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from torch import Tensor
@@ -22,9 +23,23 @@ def _blended(value: Tensor, running: Tensor, kept: Tensor, momentum: Tensor) -> 
     return running * kept + value * momentum
 
 
-def _follow(running: Maybe, value: Tensor, momentum: float) -> None:
-    if running is not None:
-        running.copy_(_blended(value.reshape(running.shape), running, 1 - momentum, momentum))
+@elementwise
+def _blended_without_bias(variance: Tensor, count: Tensor, fewer: Tensor, *rest: Tensor) -> Tensor:
+    return _blended(variance * count / fewer, *rest)
+
+
+def _follow(
+    running: tuple[Maybe, Maybe], mean: Tensor, variance: Tensor, count: Any, momentum: float
+) -> None:
+    blends = partial(_blended, mean), partial(_blended_without_bias, variance, count, count - 1)
+    for tensor, blend in zip(running, blends):
+        if tensor is not None:
+            tensor.copy_(blend(tensor.flatten(), 1 - momentum, momentum).view(tensor.shape))
+
+
+@elementwise
+def _weighted_inverse_spread(variance: Tensor, eps: Tensor, weight: Tensor) -> Tensor:
+    return inverse_spread(variance, eps) * weight
 
 
 def forward(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> tuple[Tensor, ...]:
@@ -35,17 +50,14 @@ def forward(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> tuple[Tenso
     if is_training:
         mean, variance = (each.flatten() for each in statistics(x, _by_channel(x)[0]))
         if count := x.numel() // max(x.shape[1], 1):
-            _follow(running_mean, mean, momentum)
-            _follow(running_variance, variance * count / (count - 1), momentum)
-    elif running_mean is None or running_variance is None:
+            _follow((running_mean, running_variance), mean, variance, count, momentum)
+        scale = inverse_spread(variance, eps)
+        return elemt(x, weight, bias, mean, scale, eps), mean, scale
+    if running_mean is None or running_variance is None:
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
-    else:
-        mean, variance = running_mean, running_variance
-    scale = inverse_spread(variance, eps)
-    output = elemt(x, weight, bias, mean, scale, eps)
-    return (
-        (output, mean, scale) if is_training else (output, scale.new_empty(0), scale.new_empty(0))
-    )
+    weights = spread(weight, None, running_variance.shape)[0]
+    factor = _weighted_inverse_spread(running_variance, eps, weights)
+    return elemt(x, None, bias, running_mean, factor, eps), factor.new_empty(0), factor.new_empty(0)
 
 
 def backward(grad: Tensor, x: Tensor, weight: Maybe, *options: Any) -> tuple[Maybe, ...]:
@@ -85,8 +97,7 @@ def gather_stats_with_counts(
     count, variances = counts.sum(), (scales**-2 - eps).where(counts > 0, 0)
     mean = (means * counts).sum(0) / count
     variance = ((variances + (means - mean).square()) * counts).sum(0) / count
-    _follow(running_mean, mean, momentum)
-    _follow(running_variance, variance * count / (count - 1), momentum)
+    _follow((running_mean, running_variance), mean, variance, count, momentum)
     return mean, inverse_spread(variance, eps)
 
 

@@ -6,7 +6,6 @@ gradient of an ordinary one.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,11 +13,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from ...primitives import products
 from ...primitives.products import Sliding
-from ...primitives.products.patches import Patches
-from ...runtime.memory import unfilled_maps
-from ...runtime.tensors import looks_channels_last, slices
-from .precision import elementwise, widened, working
+from ...runtime.memory import unfilled_anywhere, unfilled_maps
+from ...runtime.tensors import looks_channels_last
+from ..routes import route_for
+from ..suspension import suspended
+from .precision import widened, working
 from .products import contract
 
 Sizes = Sequence[int]
@@ -84,34 +85,21 @@ def _spread(
         padding = [span - 1 - pad for span, pad in zip(window.spans, window.padding)]
         return _correlate(maps, flipped, bias, result, window._replace(padding=padding), groups)
     ones, channels_last = [1] * len(window.size), looks_channels_last(result)
-    taps = by_output.movedim(2, -1).flatten(1, -2)
+    taps = by_output.movedim((1, 2), (-2, -1)).flatten(1, -2)
     shape = len(maps), groups * taps.shape[1], *maps.shape[2:]
     patches = unfilled_maps(shape, working(maps.dtype), maps.device, channels_last)
-    each_pixel = Sliding(ones, ones, [0] * len(ones))
-    taps = taps.view(*taps.shape, *ones)
-    contract(_by_group(maps, groups), taps, None, _by_group(patches, groups), each_pixel)
-    patches = patches.unflatten(1, (result.shape[1], *window.size))
-    total = _add_patches(patches, window, result.shape[2:], channels_last)
-    return result.copy_(total if bias is None else _plus(total, bias.view(-1, *ones)))
+    patches, each_pixel = _by_group(patches, groups), Sliding(ones, ones, [0] * len(ones))
+    contract(_by_group(maps, groups), taps.view(*taps.shape, *ones), None, patches, each_pixel)
+    patches = patches.unflatten(2, (*window.size, by_output.shape[1])).movedim(len(ones) + 2, 2)
+    bias = None if bias is None else bias.contiguous().unflatten(0, (groups, -1))
+    _add_patches(patches, bias, _by_group(result, groups), window)
+    return result
 
 
-_plus = elementwise(torch.add)
-
-
-def _add_patches(patches: Tensor, window: Window, sides: Sizes, channels_last: bool) -> Tensor:
-    """Add [images, channels, *taps, *places] into maps with these sides, in the taps' order."""
-    rank = len(sides)
-    where = Patches(window.sliding, patches.shape[-rank:], window.size)
-    by_axis = zip(sides, window.padding, window.sliding.reach(where.places, where.taps))
-    shape = *patches.shape[:2], *[max(side + pad, reach) for side, pad, reach in by_axis]
-    total = unfilled_maps(shape, patches.dtype, patches.device, channels_last).zero_()[None]
-    targets = where.view(total)[0].movedim([*range(1, rank + 1)], [*range(-rank, 0)])
-    # So many neighbouring taps never reach the same pixel, and are added at once.
-    apart = [step // math.gcd(step, gap) for step, gap in zip(window.stride, window.dilation)]
-    every = [slice(None)]
-    for block in itertools.product(every, every, *map(slices, window.size, apart)):
-        targets[block].add_(patches[block])
-    return where.inside(total, sides)[0]
+def _add_patches(patches: Tensor, bias: Tensor | None, result: Tensor, window: Window) -> None:
+    with suspended():
+        route = route_for(result) if result.numel() and patches.numel() else "torch"
+        products.add_patches(patches, bias, result, window.sliding, route)
 
 
 def _weight_gradient(
@@ -199,9 +187,10 @@ def fold(
     places, (channels, extra) = window.places(sides), divmod(columns.shape[-2], math.prod(size))
     if extra or min(places) < 1 or columns.shape[-1] != math.prod(places):
         return NotImplemented
-    patches = columns.reshape(columns.shape[:-2].numel(), channels, *size, *places)
-    maps = _add_patches(patches, window, sides, channels_last=False)
-    return maps.reshape(*columns.shape[:-2], channels, *sides).clone()
+    outer = 1, columns.shape[:-2].numel(), channels
+    maps = unfilled_anywhere((*columns.shape[:-2], channels, *sides), columns.dtype, columns.device)
+    _add_patches(columns.reshape(*outer, *size, *places), None, maps.view(*outer, *sides), window)
+    return maps
 
 
 @widened

@@ -19,6 +19,8 @@ from . import arithmetic
 Inputs = tuple[Any, ...]
 
 _METHODS = {"maximum": "clamp_min", "minimum": "clamp_max"}
+_ONE_STEP = ("add", "sub", "mul")
+_LARGEST = torch.finfo(torch.float32).max
 _REDUCTIONS = ("max", "norm")
 _JOINED, _MOST_JOINED = 2**18, 128  # elements of one tensor, and tensors
 # The optimizers' operators, as functions that take their numbers as tensors.
@@ -35,8 +37,25 @@ def for_each(call: Call) -> list[Tensor] | None:
     lengths = {len(value) for value in given.values() if isinstance(value, list)}
     if len(lengths) != 1 or 0 in lengths:
         return NotImplemented
+    if name.removesuffix("_") in _ONE_STEP and _is_one_step(call.form.in_place, given):
+        return call.stock(*call.args, **call.kwargs)
     results = each(name, *given.values())
     return None if call.form.in_place else results
+
+
+def _is_one_step(in_place: bool, given: dict[str, Any]) -> bool:
+    """Whether each element takes a single operation of IEEE 754, which the stock kernel has too."""
+    first, other, *_ = given.values()
+    others = other if isinstance(other, list) else [other]
+    if isinstance(others[0], Tensor):
+        is_float32 = {tensor.dtype for tensor in others} == {torch.float32}
+    else:
+        is_float32 = all(
+            type(number) in (int, float) and abs(number) < _LARGEST for number in others
+        )
+    is_float32 = is_float32 and {tensor.dtype for tensor in first} == {torch.float32}
+    is_plain = is_float32 and given.get("alpha", 1) == 1
+    return is_plain and not (in_place and _depend_on_each_other(first, other))
 
 
 def each(name: str, *columns: Any) -> list[Tensor]:
@@ -45,7 +64,7 @@ def each(name: str, *columns: Any) -> list[Tensor]:
     if name in ("add", "sub") and len(columns) == 2:
         columns += (1,)
     calls = [*zip(*[c if isinstance(c, list) else itertools.repeat(c) for c in columns])]
-    if name in _REDUCTIONS or (in_place and _depend_on_each_other(calls)):
+    if name in _REDUCTIONS or (in_place and _depend_on_each_other(*columns)):
         return [_one(name, in_place, *inputs) for inputs in calls]
     results: dict[int, Tensor] = {}
     if name in _FUSED and route_for(columns[0][0]) != "torch":
@@ -57,11 +76,18 @@ def each(name: str, *columns: Any) -> list[Tensor]:
     return [results[place] for place in range(len(calls))]
 
 
-def _depend_on_each_other(calls: Sequence[Inputs]) -> bool:
+def _depend_on_each_other(changed: list[Tensor], *others: Any) -> bool:
     """Whether a call uses a tensor that another one changes."""
-    writers = {inputs[0].data_ptr(): place for place, inputs in enumerate(calls)}
-    used = ((p, x) for p, inputs in enumerate(calls) for x in inputs if isinstance(x, Tensor))
-    return any(writers.get(tensor.data_ptr(), place) != place for place, tensor in used)
+    own = [*map(Tensor.data_ptr, changed)]
+    written = set(own)
+    for column in others:
+        if isinstance(column, Tensor):
+            column = [column] * len(own)
+        if isinstance(column, list) and isinstance(column[0], Tensor):
+            used = map(Tensor.data_ptr, column)
+            if any(read in written and read != mine for read, mine in zip(used, own)):
+                return True
+    return len(written) < len(own)
 
 
 def _joinable(calls: Sequence[Inputs]) -> Iterator[list[Inputs]]:

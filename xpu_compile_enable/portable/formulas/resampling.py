@@ -10,7 +10,6 @@ from torch import Tensor
 
 from ...primitives import axes, sampling, taps
 from ...primitives.axes import Axis, Rule
-from ...primitives.axes.plain import taps as taps_of
 from ...runtime.tensors import laid_out, looks_channels_last
 from ..routes import route_for
 from ..suspension import suspended
@@ -19,20 +18,22 @@ from .precision import wide, widened, working
 Sizes = Sequence[int]
 
 
-def _taps(axis: Axis, x: Tensor) -> tuple[Tensor, Tensor]:
-    """The pixels and their weights, as [outputs, taps]."""
-    output = torch.arange(axis.outputs, device=x.device)[:, None]
-    pixels, weights = torch.broadcast_tensors(*taps_of(axis, output, working(x.dtype)))
-    return pixels.clamp(0, axis.inputs - 1), weights
+def _along(x: Tensor, dim: int, axis: Axis, is_turned: bool) -> Tensor:
+    dtype = working(x.dtype)
+    if axis.rule == Rule.LINEAR:
+        with suspended():
+            return taps.linearly(x, dim, axis, is_turned, route_for(x))
+    found = taps.taps_of(axis, dtype, x.device)
+    with suspended():
+        table = taps.Table.turned(*found, axis.inputs) if is_turned else taps.Table.of(*found)
+        return taps.along(x, dim, table, route_for(x))
 
 
 def _mapped(x: Tensor, by_axis: Sequence[Axis]) -> Tensor:
     """Apply each axis's weights to one of the last dimensions. Bytes are rounded to nearest."""
     values = x.float() if x.dtype == torch.uint8 else x
     for dim, axis in enumerate(by_axis, x.dim() - len(by_axis)):
-        found = _taps(axis, values)
-        with suspended():
-            values = taps.along(values, dim, taps.Table.of(*found), route_for(x))
+        values = _along(values, dim, axis, is_turned=False)
     values = values.round().clamp(0, 255) if x.dtype == torch.uint8 else values
     return _like(values, x, len(by_axis))
 
@@ -42,21 +43,17 @@ def _like(result: Tensor, x: Tensor, rank: int) -> Tensor:
 
 
 def _transposed(grad: Tensor, by_axis: Sequence[Axis], like: Tensor) -> Tensor:
-    found = [(*_taps(axis, grad), axis.inputs) for axis in by_axis]
-    return _gathered_back(grad, found, like)
-
-
-def _gathered_back(grad: Tensor, by_axis: list[tuple[Tensor, Tensor, int]], like: Tensor) -> Tensor:
-    """Each axis has the outputs' pixels, their weights, and the number of inputs."""
-    first, outputs = grad.dim() - len(by_axis), [len(pixels) for pixels, *_ in by_axis]
-    if [*grad.shape[first:]] != outputs:
-        raise RuntimeError(f"the gradient's shape {[*grad.shape]} does not end in {outputs}")
-    if not grad.numel():
-        return grad.new_zeros(*grad.shape[:first], *[count for *_, count in by_axis])
-    with suspended():
-        for dim, found in enumerate(by_axis, first):
-            grad = taps.along(grad, dim, taps.Table.turned(*found), route_for(grad))
+    if _is_empty(grad, [axis.outputs for axis in by_axis]):
+        return grad.new_zeros(*grad.shape[: -len(by_axis)], *[axis.inputs for axis in by_axis])
+    for dim, axis in enumerate(by_axis, grad.dim() - len(by_axis)):
+        grad = _along(grad, dim, axis, is_turned=True)
     return _like(grad, like, len(by_axis))
+
+
+def _is_empty(grad: Tensor, outputs: Sizes) -> bool:
+    if [*grad.shape[-len(outputs) :]] != [*outputs]:
+        raise RuntimeError(f"the gradient's shape {[*grad.shape]} does not end in {[*outputs]}")
+    return not grad.numel()
 
 
 def _can_resize(shape: Sizes, size: Sizes, rank: int) -> bool:
@@ -103,11 +100,15 @@ def nearest(offset: float, x: Tensor, size: Sizes, *scales: Any) -> Tensor:
 def nearest_backward(
     offset: float, grad: Tensor, size: Sizes, shape: Sizes, *scales: Any
 ) -> Tensor:
-    by_axis = []
-    for inputs, outputs, scale in zip(shape[2:], size, scales):
+    if _is_empty(grad, size):
+        return grad.new_zeros(*grad.shape[: -len(size)], *shape[2:])
+    total, dtype = grad, working(grad.dtype)
+    for dim, (inputs, outputs, scale) in enumerate(zip(shape[2:], size, scales), 2):
         pixels = _nearest(offset, inputs, outputs, scale, grad.device)[:, None]
-        by_axis.append((pixels, torch.ones_like(pixels, dtype=working(grad.dtype)), inputs))
-    return _gathered_back(grad, by_axis, grad)
+        with suspended():
+            table = taps.Table.turned(pixels, torch.ones_like(pixels, dtype=dtype), inputs)
+            total = taps.along(total, dim, table, route_for(grad))
+    return _like(total, grad, len(size))
 
 
 def _can_pool(x: Tensor, rank: int) -> bool:

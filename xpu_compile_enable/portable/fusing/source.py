@@ -7,7 +7,7 @@ import hashlib
 import linecache
 from collections.abc import Iterator, Sequence
 
-from ...primitives.totals.triton import row_total
+from ...primitives.totals.triton_terms import row_total
 from ...runtime import ieee
 from ...runtime.launching import Kernel
 from . import tracing

@@ -6,16 +6,13 @@ import math
 from collections.abc import Sequence
 from typing import Callable
 
-import torch
 from torch import Tensor
 
 from ...primitives import totals
-from ...runtime.tensors import slices, working_dtype
+from ...runtime.tensors import working_dtype
 from ..fusing import tracing
 from ..routes import route_for
 from ..suspension import suspended
-
-_TERMS_AT_ONCE = 2**24  # each takes about 24 bytes
 
 
 def along(terms: Tensor, dims: Sequence[int]) -> Tensor:
@@ -32,20 +29,20 @@ def along(terms: Tensor, dims: Sequence[int]) -> Tensor:
 def mean_along(terms: Tensor, dims: Sequence[int]) -> Tensor:
     if tracing.here.is_tracing:  # the kernel knows the count only when it runs
         return terms.mean([*dims], keepdim=True)
-    return along(terms, dims) / math.prod(terms.shape[dim] for dim in dims)
+    count = math.prod(terms.shape[dim] for dim in dims)
+    if not (terms.numel() and dims):
+        return along(terms, dims) / count
+    with suspended():
+        return totals.along(terms, [*dims], route_for(terms), count)
 
 
 def by_slot(slots: int, slot: Tensor, terms_of: Callable[[slice], Tensor], width: int) -> Tensor:
     """[slots, width]: for each slot, the sum of the rows of terms that `slot` gives to it.
 
-    `terms_of` gives some columns of all rows. It is called piece by piece, to bound the memory.
+    `terms_of` gives some columns of all rows. It runs on the stock kernels.
     """
-    pieces = []
-    for part in slices(max(width, 1), _TERMS_AT_ONCE // max(len(slot), slots, 1)):
-        terms = terms_of(part)
-        with suspended():
-            pieces.append(totals.by_slot(slots, slot, terms, route_for(terms)))
-    return torch.cat(pieces, 1) if len(pieces) > 1 else pieces[0]
+    with suspended():
+        return totals.by_slot_in_pieces(slots, slot, terms_of, width, route_for(slot))
 
 
 def rows_by_slot(slots: int, slot: Tensor, terms: Tensor) -> Tensor:

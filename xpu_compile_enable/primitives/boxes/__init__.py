@@ -20,7 +20,16 @@ from ...runtime.tuning import channel_class
 from . import plain
 from .rules import MAX_BINS, MAX_SIDE, Pooling, Rule, is_valid, names_an_image
 
-__all__ = ["Pooling", "Rule", "check", "is_valid", "max_pool", "pool", "pool_backward"]
+__all__ = [
+    "Pooling",
+    "Rule",
+    "check",
+    "check_gradient",
+    "is_valid",
+    "max_pool",
+    "pool",
+    "pool_backward",
+]
 
 
 def pool(input: Tensor, rois: Tensor, pooling: Pooling, route: str) -> Any:
@@ -58,13 +67,7 @@ def pool_backward(
     argmax: Tensor | None = None,
 ) -> Tensor:
     """The transpose of `pool`, or with `argmax`, of `max_pool`. A bad box adds nothing."""
-    check(grad, rois, input_shape, pooling)
-    expected = (rois.shape[0], input_shape[1] // pooling.planes, pooling.rows, pooling.columns)
-    for tensor in (grad, argmax):
-        if tensor is not None and tensor.shape != expected:
-            raise RuntimeError(
-                f"expected a gradient of shape {expected}, not {tuple(tensor.shape)}"
-            )
+    check_gradient(grad, rois, input_shape, pooling, argmax)
     if not (grad.numel() and all(input_shape)):
         return grad.new_zeros(input_shape)
     return POOL_BACKWARD(route, grad, rois.contiguous(), pooling, input_shape, argmax)
@@ -95,6 +98,22 @@ def check(values: Tensor, rois: Tensor, input_shape: Sequence[int], pooling: Poo
             raise IndexError(
                 f"box {row} has the batch index {float(rois[row, 0]):g}, "
                 f"but the input has {input_shape[0]} images"
+            )
+
+
+def check_gradient(
+    grad: Tensor,
+    rois: Tensor,
+    input_shape: Sequence[int],
+    pooling: Pooling,
+    argmax: Tensor | None = None,
+) -> None:
+    check(grad, rois, input_shape, pooling)
+    expected = (rois.shape[0], input_shape[1] // pooling.planes, pooling.rows, pooling.columns)
+    for tensor in (grad, argmax):
+        if tensor is not None and tensor.shape != expected:
+            raise RuntimeError(
+                f"expected a gradient of shape {expected}, not {tuple(tensor.shape)}"
             )
 
 

@@ -21,11 +21,13 @@ from torch import Tensor
 from ...runtime import matrix_units
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
+from .. import totals
 from . import layouts, plain
-from .layouts import Access, Lines, Variant
+from .layouts import Lines
 from .rules import Precision, Sliding
+from .variants import Access, Variant
 
-__all__ = ["Sliding", "in_bytes", "in_order"]
+__all__ = ["Sliding", "add_patches", "in_bytes", "in_order"]
 
 
 def in_bytes(
@@ -35,15 +37,35 @@ def in_bytes(
     if route != "torch":
         both = Lines.of(left, right, result, sliding)
         if layouts.fit_int32(both, result):
-            return IN_BYTES(route, *inputs, precision, Variant.of(both, result))
+            variant = Variant.of(both, result, precision)
+            surveys = _surveys(left, right, variant, route)
+            return IN_BYTES(route, *inputs, precision, variant, *surveys)
     return plain.in_bytes(*inputs, precision)
+
+
+def _surveys(left: Tensor, right: Tensor, variant: Variant, route: str) -> list[Tensor | None]:
+    """Each row's largest value, for a factor whose cutting does not find that."""
+    return [
+        None if cutting.surveys else totals.survey(factor, [*range(2, factor.dim())], route)
+        for factor, cutting in zip((left, right), variant.cuttings)
+    ]
 
 
 def in_order(
     left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding, route: str
 ) -> Tensor:
-    has_kernel = left.dtype != torch.float64 and result.numel() < 2**31
+    has_kernel = left.dtype != torch.float64 and layouts.can_be_indexed(left, right, result)
     return IN_ORDER(route if has_kernel else "torch", left, right, bias, result, sliding)
+
+
+def add_patches(
+    patches: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding, route: str
+) -> Tensor:
+    """Each pixel of the result adds what lands on it of [g, a, b, *taps, *places], tap by tap."""
+    has_kernel = patches.dtype == torch.float32 and max(sliding.gaps) == 1
+    if has_kernel and layouts.can_be_indexed(patches, result):
+        return ADD_PATCHES(route, patches, bias, result, sliding)
+    return plain.add_patches(patches, bias, result, sliding)
 
 
 def _triton() -> ModuleType:
@@ -64,17 +86,22 @@ def _example_in_bytes(
     dtypes: tuple[torch.dtype, ...], precision: Precision, variant: Variant
 ) -> tuple[Any, ...]:
     """With rows of many sizes, down to subnormal ones, and with an infinity."""
-    slides = not any(variant.surveys)
-    terms, sides, taps, places = (64, [4, 5], [2, 3], [2, 3]) if slides else (328, [], [], [])
+    terms, sides, taps, places = 328, [], [], []
+    if variant.slides and any(cutting.surveys for cutting in variant.cuttings):
+        terms, sides, taps, places = 136, [4, 5], [1, 1], [2, 7]
+    elif variant.slides:
+        terms, sides, taps, places = 24 if variant.cuttings[0].folds else 64, [4, 5], [2, 3], [2, 3]
+    accesses = *[cutting.access for cutting in variant.cuttings], variant.result
     shapes = (2, 16, terms, *sides), (2, 24, terms, *taps), (2, 16, 24, *places)
     left, right, result = (
         _laid_out(dtype, 1 if access.across_rows else 2, *shape)
-        for dtype, access, shape in zip(dtypes, variant.accesses, shapes)
+        for dtype, access, shape in zip(dtypes, accesses, shapes)
     )
     left.movedim(1, -1).mul_(torch.logspace(-4, 2, 16))
     left[1, 3, 5], left[0, 9] = torch.inf, left[0, 9] * 1e-39
-    sliding = Sliding([2, 1], [1, 2], [0, 1]) if slides else Sliding()
-    return left, right, wave(dtypes[2], 2, 24), result, sliding, precision, variant
+    sliding = Sliding([2, 1], [1, 2], [0, 1]) if variant.slides else Sliding()
+    inputs = left, right, wave(dtypes[2], 2, 24), result, sliding
+    return *inputs, precision, variant, *_surveys(left, right, variant, "torch")
 
 
 def _example_in_order(dtypes: tuple[torch.dtype, ...], across_rows: bool) -> tuple[Any, ...]:
@@ -84,6 +111,12 @@ def _example_in_order(dtypes: tuple[torch.dtype, ...], across_rows: bool) -> tup
     return left, right, wave(dtypes[2], 5, 2), result, Sliding([2, 1], [1, 2], [1, 0])
 
 
+def _example_of_patches(dtype: torch.dtype, across_rows: bool) -> tuple[Any, ...]:
+    result = _laid_out(dtype, 1 if across_rows else 2, 2, 3, 5, 6, 9)
+    patches = wave(torch.float32, 2, 3, 5, 3, 2, 3, 4)
+    return patches, wave(dtype, 2, 5), result, Sliding([2, 3], [1, 1], [1, 0])
+
+
 def _why_plain_is_faster(left: Tensor, *_: Any) -> str | None:
     has_units = matrix_units.used_by_triton(left.device)
     return None if has_units else "Triton does not use this GPU's matrix units"
@@ -91,9 +124,9 @@ def _why_plain_is_faster(left: Tensor, *_: Any) -> str | None:
 
 IN_BYTES = Primitive(
     "products",
-    lambda *args: plain.in_bytes(*args[:-1]),
+    lambda *args: plain.in_bytes(*args[:6]),
     lambda: _triton().in_bytes,
-    lambda *args: (_dtypes(*args[:4]), *args[-2:]),
+    lambda *args: (_dtypes(*args[:4]), *args[5:7]),
     _example_in_bytes,
     _why_plain_is_faster,
     same_bits=True,
@@ -104,5 +137,13 @@ IN_ORDER = Primitive(
     lambda: _triton().in_order,
     lambda *args: (_dtypes(*args[:4]), Access.of_result(args[3]).across_rows),
     _example_in_order,
+    same_bits=True,
+)
+ADD_PATCHES = Primitive(
+    "sums of patches",
+    plain.add_patches,
+    lambda: _triton().add_patches,
+    lambda _, bias, result, sliding: (result.dtype, Access.of_result(result).across_rows),
+    _example_of_patches,
     same_bits=True,
 )

@@ -1,7 +1,8 @@
-"""How a factor's bytes lie for the kernels, and how those read and write a tensor's memory.
+"""How a factor's bytes lie for the kernels.
 
 The bytes lie in *lines*, each with all `k` of one pixel of one row. The product slides over these,
-so a pixel is cut once, however many taps meet it.
+so a pixel is cut once, however many taps meet it. A line is made of *runs*. In memory, the first
+runs of all lines come first, so that a tile of a product reads one piece.
 """
 
 from __future__ import annotations
@@ -13,13 +14,10 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ...runtime.tuning import blocks
-from .rules import TERMS_IN_INT32, Sliding
+from .rules import Sliding
 
-RUN = 64  # a line is padded to a multiple of so many bytes
-_VECTOR = 8  # elements
-_SHORT_LINE, _MANY_LINES = 1024, 4096
-_LONG_SUM, _FEW_SUMS = 1024, 2**20
-_NARROW = 16  # columns
+RUN = 64  # bytes
+_MOST_ELEMENTS = 2**31 - 2**16  # the kernels count in int32
 
 
 def three(values: Sequence[int], rest: int) -> tuple[int, ...]:
@@ -86,9 +84,14 @@ class Lines(NamedTuple):
         return self.runs * math.prod(self.taps)
 
     @property
+    def is_turned(self) -> bool:
+        """Whether the lines of one pixel lie side by side, and not those of one row."""
+        return innermost(self.factor) < 2
+
+    @property
     def pitches(self) -> tuple[int, int]:
         """The lines from one row to the next, and from one pixel to the next."""
-        return (1, self.rows) if _innermost(self.factor) < 2 else (self.pixels, 1)
+        return (1, self.rows) if self.is_turned else (self.pixels, 1)
 
     @property
     def axis_pitches(self) -> list[int]:
@@ -100,61 +103,24 @@ class Lines(NamedTuple):
         return self.folded * math.prod(self.taps) == 1
 
     @property
-    def surveys_itself(self) -> bool:
-        """Whether the program that cuts a line also finds its scale. That saves a pass."""
-        has_pixels = self.pixels * self.factor.shape[3:].numel() > 1
-        keeps_a_gpu_busy = self.factor.shape[2] <= _SHORT_LINE or self.rows >= _MANY_LINES
-        return self.has_one_tap and (has_pixels or keeps_a_gpu_busy)
+    def slides(self) -> bool:
+        """Whether a line's pixel can be any but the first."""
+        return self.pixels * self.factor.shape[3:].numel() > 1 or any(self.padding)
 
 
 def fit_int32(both: Sequence[Lines], result: Tensor) -> bool:
-    sizes = (max(n.rows * n.pixels * n.runs * RUN, n.factor.numel()) for n in both)
-    return max(*sizes, result.numel()) < 2**31 - 2**16
+    planes = (each.rows * each.pixels * each.runs * RUN for each in both)
+    return max(planes) < _MOST_ELEMENTS and can_be_indexed(result, *[n.factor for n in both])
 
 
-class Access(NamedTuple):
-    across_rows: bool  # whether neighbours in memory belong to different rows of a tile
-    vector: int  # so many neighbours are always aligned, and inside or outside together
-
-    @classmethod
-    def of_factor(cls, lines: Lines) -> Access:
-        factor, inner = lines.factor, _innermost(lines.factor)
-        if inner == 2:
-            return cls(False, _vector(factor, inner) if lines.folded == 1 else 1)
-        if inner > 2:
-            return cls(lines.folded <= lines.axes[2].length, 1)
-        return cls(True, _vector(factor, inner) if inner or factor.shape[1] == 1 else 1)
-
-    @classmethod
-    def of_result(cls, result: Tensor) -> Access:
-        inner = _innermost(result)
-        return cls(inner not in (0, 2), _vector(result, inner) if inner == 2 else 1)
+def can_be_indexed(*tensors: Tensor) -> bool:
+    return all(max(_extent(tensor), tensor.numel()) < _MOST_ELEMENTS for tensor in tensors)
 
 
-def _innermost(tensor: Tensor) -> int:
+def _extent(tensor: Tensor) -> int:
+    return sum((size - 1) * pitch for size, pitch in zip(tensor.shape, tensor.stride()))
+
+
+def innermost(tensor: Tensor) -> int:
     moving = [dim for dim, size in enumerate(tensor.shape) if size > 1 and tensor.stride(dim)]
     return min(moving, key=tensor.stride, default=2)
-
-
-def _vector(tensor: Tensor, inner: int) -> int:
-    dims = (dim for dim, size in enumerate(tensor.shape) if size > 1 and dim != inner)
-    extents = tensor.shape[inner], *map(tensor.stride, dims)
-    is_aligned = tensor.stride(inner) == 1 and not any(n % _VECTOR for n in extents)
-    return _VECTOR if is_aligned else 1
-
-
-class Variant(NamedTuple):
-    """What the kernels are compiled for, besides types and precision."""
-
-    accesses: tuple[Access, ...]  # of the left factor, the right one and the result
-    surveys: tuple[bool, ...]  # for each factor
-    is_narrow: bool
-    is_split: bool  # several programs share each sum
-
-    @classmethod
-    def of(cls, both: Sequence[Lines], result: Tensor) -> Variant:
-        accesses = *map(Access.of_factor, both), Access.of_result(result)
-        surveys = tuple(each.surveys_itself for each in both)
-        terms = both[0].all_runs * RUN
-        is_split = terms > TERMS_IN_INT32 or (terms >= _LONG_SUM and result.numel() <= _FEW_SUMS)
-        return cls(accesses, surveys, result.shape[2] <= _NARROW, is_split)

@@ -42,6 +42,21 @@ def in_order(
     return result.copy_(total)
 
 
+def add_patches(patches: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding) -> Tensor:
+    rank, sides = len(sliding.steps), result.shape[3:]
+    where = Patches(sliding, patches.shape[-rank:], patches.shape[3:-rank])
+    total = where.padded(torch.zeros_like(result, dtype=patches.dtype))
+    targets = where.view(total).movedim([*range(2, rank + 2)], [*range(-rank, 0)])
+    # So many neighbouring taps never reach the same pixel, and are added at once.
+    apart = [step // math.gcd(step, gap) for step, gap in zip(sliding.steps, sliding.gaps)]
+    for block in itertools.product(*[[slice(None)]] * 3, *map(slices, where.taps, apart)):
+        targets[block].add_(patches[block])
+    total = where.inside(total, sides)
+    if bias is not None:
+        total += bias.view(len(bias), 1, -1, *[1] * rank)
+    return result.copy_(total)
+
+
 def in_bytes(
     left: Tensor,
     right: Tensor,

@@ -10,53 +10,71 @@ from torch import Tensor
 from ...runtime.matrix_units import twice_the_registers
 from ...runtime.memory import unfilled
 from ...runtime.tuning import Tuning, blocks
-from ..totals import triton as totals
-from . import triton_bytes, triton_cutting, triton_floats
-from .layouts import RUN, Access, Lines, Variant, three
-from .rules import TERMS_IN_INT32, Precision, Sliding
+from . import triton_bytes, triton_cutting, triton_floats, variants
+from .layouts import RUN, Lines, innermost, three
+from .rules import Precision, Sliding
+from .variants import Access, Cutting, Sharing, Variant
 
-_PROGRAMS = 256  # a long sum is split until there are about so many
-_FEWEST_TERMS = 256  # of one split
+_LOOKING_FOR_INFINITIES = 512  # programs, at most
 
-_CUT = {  # by whether it reads across the rows
-    False: Tuning(
-        nvidia=dict(ROWS=16, TERMS=128, num_warps=4), intel=dict(ROWS=4, TERMS=64, num_warps=8)
+# By whether it reads across the rows. NVIDIA's tile has so many elements, in the variant's width.
+_CUT = {
+    False: Tuning(nvidia=dict(TILE=2048, num_warps=4), intel=dict(ROWS=4, TERMS=64, num_warps=8)),
+    True: Tuning(nvidia=dict(TILE=4096, num_warps=8), intel=dict(ROWS=16, TERMS=16, num_warps=8)),
+}
+_JOIN = {
+    Sharing.FEW: Tuning(
+        nvidia=dict(SPLITS=1, BLOCK=512, num_warps=4), intel=dict(SPLITS=1, BLOCK=64, num_warps=4)
     ),
-    True: Tuning(
-        nvidia=dict(ROWS=32, TERMS=64, num_warps=4), intel=dict(ROWS=16, TERMS=16, num_warps=8)
+    Sharing.MANY: Tuning(
+        nvidia=dict(SPLITS=16, BLOCK=32, num_warps=4), intel=dict(SPLITS=4, BLOCK=16, num_warps=4)
     ),
 }
-_PRODUCT = Tuning(
-    nvidia=dict(ROWS=128, COLUMNS=64, STEP=64, num_warps=8, num_stages=3),
-    intel=dict(ROWS=32, COLUMNS=32, STEP=32, num_warps=8),
-)
-_NARROW = dict(COLUMNS=16)
-_JOIN = Tuning(
-    nvidia=dict(SPLITS=4, BLOCK=64, num_warps=4), intel=dict(SPLITS=2, BLOCK=32, num_warps=4)
-)
 _INFINITIES = Tuning(nvidia=dict(SIDE=32, num_warps=4), intel=dict(SIDE=16, num_warps=8))
-_IN_ORDER = Tuning(nvidia=dict(SIDE=32, num_warps=4), intel=dict(SIDE=16, num_warps=8))
+_FLOATS = Tuning(
+    nvidia=dict(FAST=32, SLOW=32, num_warps=4), intel=dict(FAST=16, SLOW=16, num_warps=8)
+)
 
 
 class _Bytes(NamedTuple):
     lines: Lines
-    digits: Tensor  # [digits, lines, padded terms]
-    # For each line, twice its shift, plus 1 if its scale's values include infinity or NaN. A last
-    # element starts as 0, and says whether the product met such a line.
+    digits: Tensor  # [digits, runs, lines, RUN]
+    # For each line, or each row that was surveyed: twice its shift, plus 1 if it has infinity or
+    # NaN. A last element starts as 0, and says whether the product met such a value.
     scales: Tensor
 
 
 def in_order(
     left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding
 ) -> Tensor:
-    (groups, rows, _, columns), settings = _sizes(result), _IN_ORDER.on(left.device)
-    tiles = blocks(rows, settings["SIDE"]) * blocks(groups * columns, settings["SIDE"])
+    across_rows = Access.of_result(result).across_rows
+    by_term = right.movedim((0, 1), (-2, -1)).contiguous()
     triton_floats.multiply_in_order(
-        (tiles, 1), left, right, result if bias is None else bias, result,
-        *_of_the_result(bias, result), *_of_the_factors(left, right, result, sliding),
-        ACROSS_ROWS=Access.of_result(result).across_rows, **settings,
+        _grid_of_floats(result, across_rows),
+        left, by_term, result if bias is None else bias, result,
+        *_of_the_result(bias, result), *_of_the_sliding(left, right, result, sliding),
+        ACROSS_ROWS=across_rows, **_FLOATS.on(result.device),
     )  # fmt: skip
     return result
+
+
+def add_patches(patches: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding) -> Tensor:
+    rank, across_rows = len(sliding.steps), Access.of_result(result).across_rows
+    sizes = result.shape[3:], patches.shape[3:-rank], patches.shape[-rank:], sliding.steps
+    pitches = patches.stride()[3:-rank], patches.stride()[-rank:]
+    by_axis = *[three(n, 1) for n in sizes], *[three(n, 0) for n in (sliding.padding, *pitches)]
+    triton_floats.add_patches(
+        _grid_of_floats(result, across_rows), patches, result if bias is None else bias, result,
+        *_of_the_result(bias, result), *sum(by_axis, ())[1:], *patches.stride()[:3],
+        ACROSS_ROWS=across_rows, **_FLOATS.on(result.device),
+    )  # fmt: skip
+    return result
+
+
+def _grid_of_floats(result: Tensor, across_rows: bool) -> tuple[int, int]:
+    (groups, rows, _, columns), settings = _sizes(result), _FLOATS.on(result.device)
+    fast, slow = (rows, groups * columns) if across_rows else (groups * columns, rows)
+    return blocks(fast, settings["FAST"]) * blocks(slow, settings["SLOW"]), 1
 
 
 def in_bytes(
@@ -67,18 +85,19 @@ def in_bytes(
     sliding: Sliding,
     precision: Precision,
     variant: Variant,
+    *surveys: Tensor | None,
 ) -> Tensor:
-    by_factor = zip(Lines.of(left, right, result, sliding), variant.accesses, variant.surveys)
+    by_factor = zip(Lines.of(left, right, result, sliding), variant.cuttings, surveys)
     a, b = (_cut(*each, precision.digits) for each in by_factor)
     _multiply(a, b, bias, result, precision, variant)
 
     (groups, rows, _, columns), settings = _sizes(result), _INFINITIES.on(left.device)
     tiles = groups * blocks(rows, settings["SIDE"]) * blocks(columns, settings["SIDE"])
     triton_floats.put_infinities(
-        (min(tiles, 2 * _PROGRAMS), 1), left, right, result if bias is None else bias, result,
-        b.scales, len(b.scales) - 1,
-        *_of_the_result(bias, result), *_of_the_factors(left, right, result, sliding),
-        **settings, **_registers(left),
+        (min(tiles, _LOOKING_FOR_INFINITIES), 1),
+        left, right, result if bias is None else bias, result, b.scales, len(b.scales) - 1,
+        *_of_the_result(bias, result), *_of_the_sliding(left, right, result, sliding),
+        *_pitches(right), **settings, **_registers(left),
     )  # fmt: skip
     return result
 
@@ -95,10 +114,10 @@ def _of_the_result(bias: Tensor | None, result: Tensor) -> tuple[int, ...]:
     return 0, int(bias is not None), *_sizes(result), *flat.stride()
 
 
-def _of_the_factors(left: Tensor, right: Tensor, result: Tensor, sliding: Sliding) -> list[int]:
+def _of_the_sliding(left: Tensor, right: Tensor, result: Tensor, sliding: Sliding) -> list[int]:
     sizes = result.shape[3:], right.shape[3:], left.shape[3:], sliding.steps, sliding.gaps
     by_axis = *[three(each, 1) for each in sizes], three(sliding.padding, 0)
-    return [right.shape[2], *sum(by_axis, ())[1:], *_pitches(left), *_pitches(right)]
+    return [right.shape[2], *sum(by_axis, ())[1:], *_pitches(left)]
 
 
 def _pitches(factor: Tensor) -> tuple[int, ...]:
@@ -111,22 +130,24 @@ def _registers(tensor: Tensor) -> dict[str, str]:
     return {"grf_mode": twice_the_registers()} if tensor.is_xpu else {}
 
 
-def _cut(lines: Lines, access: Access, surveys: bool, digits: int) -> _Bytes:
+def _cut(lines: Lines, cutting: Cutting, survey: Tensor | None, digits: int) -> _Bytes:
     factor, count = lines.factor, lines.rows * lines.pixels
-    out = unfilled((digits, count, lines.runs * RUN), torch.int8, factor.device)
+    out = unfilled((digits, lines.runs, count, RUN), torch.int8, factor.device)
     scales = unfilled((count + 1,), torch.int32, factor.device)
-    survey = scales if surveys else totals.survey(factor, range(2, factor.dim()))
-    of_survey = (0, 0, 0) if surveys else survey.stride()[:3]
-    settings = _CUT[access.across_rows].on(factor.device)
-    across = 1 if surveys else blocks(lines.runs * RUN, settings["TERMS"])
+    survey, of_survey = (scales, (0, 0, 0)) if survey is None else (survey, survey.stride()[:3])
+    settings = {**_CUT[cutting.access.across_rows].on(factor.device)}
+    if tile := settings.pop("TILE", 0):
+        settings.update(ROWS=tile // cutting.width, TERMS=cutting.width)
+    parts = 1 if cutting.surveys else blocks(lines.runs * RUN, settings["TERMS"])
     lengths, steps, *_ = zip(*lines.axes)
     triton_cutting.cut_into_bytes(
-        (blocks(count, settings["ROWS"]) * across, 1), factor, survey, out, scales,
-        across, lines.rows, factor.shape[1], lines.pixels, *lines.pitches, *lengths[1:],
+        (blocks(count, settings["ROWS"]) * parts, 1), factor, survey, out, scales,
+        count, lines.rows if lines.is_turned else lines.pixels, int(lines.is_turned),
+        factor.shape[1], *lengths[1:],
         factor.shape[2] * lines.folded, lines.folded, lines.folded_gap, lines.runs,
         *three(factor.shape[3:], 1), *steps, *lines.padding, *_pitches(factor), *of_survey,
-        DIGITS=digits, SURVEYS=surveys, ACROSS_ROWS=access.across_rows, VECTOR=access.vector,
-        RUN=RUN, **settings,
+        DIGITS=digits, ACROSS_ROWS=cutting.access.across_rows, VECTOR=cutting.access.vector,
+        SURVEYS=cutting.surveys, SLIDES=cutting.slides, FOLDS=cutting.folds, RUN=RUN, **settings,
     )  # fmt: skip
     return _Bytes(lines, out, scales)
 
@@ -139,35 +160,46 @@ def _multiply(
     precision: Precision,
     variant: Variant,
 ) -> None:
-    (groups, rows, _, columns), device = _sizes(result), result.device
-    settings = {**_PRODUCT.on(device), **(_NARROW if variant.is_narrow else {})}
-    tiles = groups * blocks(rows, settings["ROWS"]) * blocks(columns, settings["COLUMNS"])
-    runs = per_split = a.lines.all_runs
-    if variant.is_split:
-        per_split = max(blocks(runs, max(_PROGRAMS // tiles, 1)), _FEWEST_TERMS // RUN)
-        per_split = min(per_split, TERMS_IN_INT32 // RUN)
-    splits = blocks(runs, per_split)
-    shape = (splits, precision.levels, groups, rows, columns) if variant.is_split else (1,)
-    partial = unfilled(shape, torch.int32, device)
+    settings = variants.settings_for(result.device, precision, variant.is_narrow)
+    tiles, runs = variants.count_tiles(result, settings), a.lines.all_runs
+    per_split, partial = runs, a.scales
+    if is_split := variant.sharing is not Sharing.ONE:
+        # A self-check's example is small, and yet has to be split.
+        per_split = blocks(runs, max(variants.count_splits(tiles, runs, precision), 2))
+        partial = _room_for_levels(blocks(runs, per_split), precision, result, variant.result)
 
-    row_pitch, pixel_pitch = a.lines.pitches
-    of_scales = row_pitch, pixel_pitch * a.lines.has_one_tap, b.lines.pitches[0]
+    of_scales = a.lines.pitches if variant.cuttings[0].surveys else (1, 0)
+    is_turned = innermost(result) == 1  # then a tile takes the `a` of one place
     shared: Any = (
         a.scales, b.scales, partial, result if bias is None else bias, result,
-        *_of_the_result(bias, result), *of_scales, splits,
+        *_of_the_result(bias, result),
+        result.shape[1] if is_turned else result.shape[3:].numel(), int(is_turned),
+        result.shape[1], *of_scales,
     )  # fmt: skip
-    constants = dict(LEVELS=precision.levels, LOWEST_BIT=precision.lowest_bit)
+    constants = dict(
+        LEVELS=precision.levels,
+        LOWEST_BIT=precision.lowest_bit,
+        ACROSS_ROWS=variant.result.across_rows,
+    )
     by_place = [n.by_place * pitch for n, pitch in zip(a.lines.axes, a.lines.axis_pitches)]
     by_tap = [n.by_tap * p for f in (a, b) for n, p in zip(f.lines.axes, f.lines.axis_pitches)]
     triton_bytes.multiply_bytes(
-        (tiles * splits, 1), a.digits, b.digits, *shared,
-        runs, per_split, a.lines.runs, a.digits.shape[1], b.digits.shape[1],
-        *three(result.shape[3:], 1)[1:], *a.lines.taps[1:], *by_place, *by_tap,
-        DIGITS=precision.digits, **constants, RUN=RUN, IS_SPLIT=variant.is_split,
-        ACROSS_ROWS=variant.accesses[2].across_rows, VECTOR=variant.accesses[2].vector,
-        **settings, **_registers(result),
+        (tiles * blocks(runs, per_split), 1), a.digits, b.digits, *shared,
+        a.lines.pitches[0], b.lines.pitches[0],
+        runs, per_split, a.lines.runs, a.digits.shape[2], b.digits.shape[2],
+        *three(result.shape[3:], 1)[1:], *a.lines.taps, *by_place, *by_tap,
+        DIGITS=precision.digits, RUN=RUN, SLIDES=variant.slides, IS_SPLIT=is_split,
+        VECTOR=variant.result.vector, **constants, **settings, **_registers(result),
     )  # fmt: skip
-    if variant.is_split:
-        settings = _JOIN.on(device)
-        grid = blocks(result.numel(), settings["BLOCK"]), 1
-        triton_bytes.join_splits(grid, *shared, **constants, **settings)
+    if is_split:
+        settings = _JOIN[variant.sharing].on(result.device)
+        grid = blocks(partial.shape[2:].numel(), settings["BLOCK"]), 1
+        triton_bytes.join_splits(grid, *shared, len(partial), **constants, **settings)
+
+
+def _room_for_levels(splits: int, precision: Precision, result: Tensor, access: Access) -> Tensor:
+    """Its last dimension is the one on which the result has its neighbours in memory."""
+    (groups, rows, _, columns), aligned = _sizes(result), triton_bytes.ALIGNED.value
+    count, length = (columns, rows) if access.across_rows else (rows, columns)
+    shape = splits, precision.levels, groups, count, blocks(length, aligned) * aligned
+    return unfilled(shape, torch.int32, result.device)

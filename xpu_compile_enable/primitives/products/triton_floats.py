@@ -1,4 +1,4 @@
-"""The kernels that multiply the factors as they are: in order, or to find infinities and NaN.
+"""The kernels that take floats as they are: to add terms in order, or to find infinities and NaN.
 
 A row of a tile is one place of one `a`. The axes are z, y and x.
 """
@@ -9,6 +9,7 @@ import triton
 import triton.language as tl
 
 from ...runtime.ieee import as_float, loaded, product, store
+from ...runtime.lanes import LANES, by_axis, divided, on_axis, within
 from ...runtime.launching import Kernel
 
 
@@ -25,20 +26,23 @@ def _negative_zeros(SHAPE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def _by_axis(index: tl.tensor, ys: tl.tensor, xs: tl.tensor) -> tl.tuple:
-    return index // xs // ys, index // xs % ys, index % xs
-
-
-@triton.jit
-def _within(coordinate: tl.tensor, side: tl.tensor) -> tl.tensor:
-    return (coordinate >= 0) & (coordinate < side)
-
-
-@triton.jit
 def _signs(pointer: tl.tensor, inside: tl.tensor) -> tl.tensor:
     value = loaded(pointer, inside)
     sign = tl.where(value > 0, 1.0, tl.where(value < 0, -1.0, 0.0))
     return tl.where(tl.abs(value) < float("inf"), sign, value).to(tl.float16)
+
+
+@triton.jit
+def _tile(
+    columns: tl.tensor, ACROSS_ROWS: tl.constexpr, FAST: tl.constexpr, SLOW: tl.constexpr
+) -> tl.tuple:
+    """This program's rows and columns, with neighbours in memory along the lanes."""
+    ROW: tl.constexpr = LANES if ACROSS_ROWS else 1 - LANES
+    ROWS: tl.constexpr = FAST if ACROSS_ROWS else SLOW
+    COLUMNS: tl.constexpr = SLOW if ACROSS_ROWS else FAST
+    top, left = divided(tl.program_id(0), tl.cdiv(columns, COLUMNS))
+    row, column = top * ROWS + tl.arange(0, ROWS), left * COLUMNS + tl.arange(0, COLUMNS)
+    return on_axis(row, ROW), on_axis(column, 1 - ROW)
 
 
 # fmt: off
@@ -51,39 +55,76 @@ def multiply_in_order(
     side_z: int, side_y: int, side_x: int, step_z: int, step_y: int, step_x: int,
     gap_z: int, gap_y: int, gap_x: int, pad_z: int, pad_y: int, pad_x: int,
     a_group: int, a_row: int, a_term: int, a_z: int, a_y: int, a_x: int,
-    b_group: int, b_row: int, b_term: int, b_z: int, b_y: int, b_x: int,
-    ACROSS_ROWS: tl.constexpr, SIDE: tl.constexpr,
+    ACROSS_ROWS: tl.constexpr, FAST: tl.constexpr, SLOW: tl.constexpr,
 ) -> None:
     """A tile's columns are those of all groups, as a depthwise convolution has one in each.
 
-    The names that begin with `a_` and `b_` are the factors' pitches.
+    The names that begin with `a_` are pitches. `b` is [terms, taps, groups, columns].
     """
-    across, tile = tl.cdiv(groups * columns, SIDE), tl.program_id(0)
-    row = tl.expand_dims(tile // across * SIDE + tl.arange(0, SIDE), 0 if ACROSS_ROWS else 1)
-    of_all = tl.expand_dims(tile % across * SIDE + tl.arange(0, SIDE), 1 if ACROSS_ROWS else 0)
-    group, column = (of_all // columns).to(tl.int64), of_all % columns
+    row, of_all = _tile(groups * columns, ACROSS_ROWS, FAST, SLOW)
     exists = of_all < groups * columns
-    z, y, x = _by_axis(row % places, places_y, places_x)
+    group, column = divided(of_all, columns)
+    which, place = divided(row, places)
+    z, y, x = by_axis(place, places_y, places_x)
     z, y, x = z * step_z - pad_z, y * step_y - pad_y, x * step_x - pad_x
-    a += group * a_group + (row // places).to(tl.int64) * a_row
-    b += group * b_group + column.to(tl.int64) * b_row
+    a += group * a_group + (which * a_row + z * a_z + y * a_y + x * a_x)
+    b += of_all
 
-    total = _negative_zeros((SIDE, SIDE))
-    for outer in range(terms * taps_z * taps_y):
-        term, tap_z, tap_y = _by_axis(tl.cast(outer, tl.int64), taps_z, taps_y)
-        at_z, at_y = z + tap_z * gap_z, y + tap_y * gap_y
-        has_line = (row < rows) & _within(at_z, side_z) & _within(at_y, side_y)
-        pixels = a + (term * a_term + at_z * a_z + at_y * a_y)
-        weights = b + (term * b_term + tap_z * b_z + tap_y * b_y)
-        for tap_x in range(taps_x):
-            at_x = x + tap_x * gap_x
-            is_pixel = has_line & _within(at_x, side_x) & exists
-            left = loaded(pixels + at_x.to(tl.int64) * a_x, is_pixel)
-            total += product(left, loaded(weights + tap_x * b_x, exists), zero)
+    total = _negative_zeros(a.shape)
+    for term in range(terms):
+        for tap_z in range(taps_z):
+            for tap_y in range(taps_y):
+                has_line = within(z + tap_z * gap_z, side_z) & within(y + tap_y * gap_y, side_y)
+                line = term * a_term + tap_z * gap_z * a_z + tap_y * gap_y * a_y
+                for tap_x in range(taps_x):
+                    is_pixel = (row < rows) & has_line & within(x + tap_x * gap_x, side_x)
+                    value = loaded(a + (line + tap_x * gap_x * a_x), is_pixel & exists)
+                    total += product(value, loaded(b, exists), zero)
+                    b += groups * columns
     total += bias_of(bias, has_bias, of_all, exists)
-    of_row = row // places * row_pitch + row % places * place_pitch
     of_column = group * group_pitch + column * column_pitch
-    store(result + of_column + of_row, total, (row < rows) & exists)
+    spot = of_column + (which * row_pitch + place * place_pitch)
+    store(result + spot, total, (row < rows) & exists)
+
+
+@Kernel
+def add_patches(
+    patches: tl.tensor, bias: tl.tensor, result: tl.tensor,
+    zero: int, has_bias: int, groups: int, rows: int, pixels: int, columns: int,
+    group_pitch: int, row_pitch: int, column_pitch: int, pixel_pitch: int,
+    side_y: int, side_x: int, taps_z: int, taps_y: int, taps_x: int,
+    places_z: int, places_y: int, places_x: int, step_z: int, step_y: int, step_x: int,
+    pad_z: int, pad_y: int, pad_x: int,
+    by_tap_z: int, by_tap_y: int, by_tap_x: int, by_z: int, by_y: int, by_x: int,
+    by_group: int, by_row: int, by_column: int,
+    ACROSS_ROWS: tl.constexpr, FAST: tl.constexpr, SLOW: tl.constexpr,
+) -> None:
+    """A pixel takes a tap of the last place that reaches it, then one of the place before."""
+    row, of_all = _tile(groups * columns, ACROSS_ROWS, FAST, SLOW)
+    exists = (row < rows) & (of_all < groups * columns)
+    group, column = divided(of_all, columns)
+    which, pixel = divided(row, pixels)
+    z, y, x = by_axis(pixel, side_y, side_x)
+    z, tap_z = divided(z + pad_z, step_z)
+    y, tap_y = divided(y + pad_y, step_y)
+    x, tap_x = divided(x + pad_x, step_x)
+    of_tap = tap_z * by_tap_z + tap_y * by_tap_y + tap_x * by_tap_x
+    of_place = which * by_row + z * by_z + y * by_y + x * by_x
+    patches += group * by_group + column * by_column + (of_place + of_tap)
+
+    total = tl.zeros(patches.shape, tl.float32)
+    for back_z in range(tl.cdiv(taps_z, step_z)):
+        has_plane = within(z - back_z, places_z) & (tap_z + back_z * step_z < taps_z)
+        for back_y in range(tl.cdiv(taps_y, step_y)):
+            has_line = within(y - back_y, places_y) & (tap_y + back_y * step_y < taps_y)
+            line = back_z * (step_z * by_tap_z - by_z) + back_y * (step_y * by_tap_y - by_y)
+            for back_x in range(tl.cdiv(taps_x, step_x)):
+                has_tap = within(x - back_x, places_x) & (tap_x + back_x * step_x < taps_x)
+                source = patches + (line + back_x * (step_x * by_tap_x - by_x))
+                total += loaded(source, has_plane & has_line & has_tap & exists)
+    total += bias_of(bias, has_bias, of_all, of_all < groups * columns)
+    of_column = group * group_pitch + column * column_pitch
+    store(result + (of_column + (which * row_pitch + pixel * pixel_pitch)), total, exists)
 
 
 @Kernel
@@ -105,16 +146,16 @@ def put_infinities(
         group = tl.cast(tile // across // down, tl.int64)
         row = tile // across % down * SIDE + tl.arange(0, SIDE)[:, None]
         column = tile % across * SIDE + tl.arange(0, SIDE)[None, :]
-        place_z, place_y, place_x = _by_axis(row % places, places_y, places_x)
+        place_z, place_y, place_x = by_axis(row % places, places_y, places_x)
         total = tl.zeros((SIDE, SIDE), tl.float32)
         for first in range(0, terms * taps, SIDE):
             index = first + tl.arange(0, SIDE)
             term = (index // taps).to(tl.int64)
-            tap_z, tap_y, tap_x = _by_axis(index % taps, taps_y, taps_x)
+            tap_z, tap_y, tap_x = by_axis(index % taps, taps_y, taps_x)
             z = place_z * step_z - pad_z + tap_z[None, :] * gap_z
             y = place_y * step_y - pad_y + tap_y[None, :] * gap_y
             x = place_x * step_x - pad_x + tap_x[None, :] * gap_x
-            is_pixel = _within(z, side_z) & _within(y, side_y) & _within(x, side_x)
+            is_pixel = within(z, side_z) & within(y, side_y) & within(x, side_x)
             left = a + group * a_group + (row // places).to(tl.int64) * a_row
             left += term[None, :] * a_term
             left += z.to(tl.int64) * a_z + y.to(tl.int64) * a_y + x.to(tl.int64) * a_x

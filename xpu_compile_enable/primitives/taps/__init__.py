@@ -15,21 +15,35 @@ from torch import Tensor
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
 from ...runtime.tensors import memory_order
+from ..axes import Axis, Rule, resizing
 from . import plain
-from .rules import Table
+from .rules import Table, taps_of
 
-__all__ = ["Table", "along"]
+__all__ = ["Table", "along", "linearly", "taps_of"]
 
 
 def along(x: Tensor, dim: int, table: Table, route: str) -> Tensor:
     """The result has the weights' dtype, and its dimensions lie in memory as those of `x` do."""
+    route = route if table.weights.dtype == torch.float32 else "torch"
+    return _by_lines(x, dim, len(table.starts) - 1, ALONG, route, *table)
+
+
+def linearly(x: Tensor, dim: int, axis: Axis, is_turned: bool, route: str) -> Tensor:
+    """`along` for linear resizing or its gradient, whose table a kernel can write."""
+    outputs = axis.inputs if is_turned else axis.outputs
+    route = "torch" if x.dtype == torch.float64 else route
+    return _by_lines(x, dim, outputs, LINEARLY, route, axis, is_turned)
+
+
+def _by_lines(
+    x: Tensor, dim: int, outputs: int, primitive: Primitive, route: str, *options: Any
+) -> Tensor:
     order = memory_order(x) or [*range(x.dim())]
     place, x = order.index(dim), x.permute(order).contiguous()
-    outer, inner, outputs = x.shape[:place], x.shape[place + 1 :], len(table.starts) - 1
+    outer, inner = x.shape[:place], x.shape[place + 1 :]
     lines = x.view(outer.numel(), x.shape[place], inner.numel())
     is_small = 0 < outer.numel() * max(outputs, x.shape[place]) * inner.numel() < 2**31 - 2**16
-    has_kernel = is_small and table.weights.dtype == torch.float32
-    result = ALONG(route if has_kernel else "torch", lines, *table)
+    result = primitive(route if is_small else "torch", lines, *options)
     return result.view(*outer, outputs, *inner).movedim([*range(x.dim())], order)
 
 
@@ -51,5 +65,20 @@ ALONG = Primitive(
     lambda: _triton().along,
     lambda lines, *_: (lines.dtype,),
     _example,
+    same_bits=True,
+)
+
+
+def _linear_example(dtype: torch.dtype, is_turned: bool) -> tuple[Any, ...]:
+    lines = wave(dtype, 3, 17 if is_turned else 7, 5)
+    return lines, resizing(Rule.LINEAR, 7, 17, 7 / 17, False), is_turned
+
+
+LINEARLY = Primitive(
+    "linear taps",
+    plain.linearly,
+    lambda: _triton().linearly,
+    lambda lines, _, is_turned: (lines.dtype, is_turned),
+    _linear_example,
     same_bits=True,
 )

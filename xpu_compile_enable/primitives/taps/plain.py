@@ -5,6 +5,15 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
+from ...runtime.tensors import working_dtype
+from ..axes import Axis
+from .rules import Table, taps_of
+
+
+def linearly(lines: Tensor, axis: Axis, is_turned: bool) -> Tensor:
+    found = taps_of(axis, working_dtype(lines), lines.device)
+    return along(lines, *Table.turned(*found, axis.inputs) if is_turned else Table.of(*found))
+
 
 def along(lines: Tensor, starts: Tensor, inputs: Tensor, weights: Tensor) -> Tensor:
     """From [outer, inputs, inner] to [outer, outputs, inner]."""

@@ -7,6 +7,15 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ..axes import Axis, plain
+
+
+def taps_of(axis: Axis, dtype: torch.dtype, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The inputs and their weights, as [outputs, taps]."""
+    output = torch.arange(axis.outputs, device=device)[:, None]
+    inputs, weights = torch.broadcast_tensors(*plain.taps(axis, output, dtype))
+    return inputs.clamp(0, axis.inputs - 1), weights
+
 
 class Table(NamedTuple):
     """Output `o` has the taps from `starts[o]` up to `starts[o + 1]`."""

@@ -13,13 +13,20 @@ from ...runtime.tensors import working_dtype
 from .rules import BITS, ROOM, bits_given_up
 
 
-def along(terms: Tensor, dims: list[int]) -> Tensor:
+def survey(values: Tensor, dims: list[int]) -> Tensor:
+    largest = values.nan_to_num(0, 0, 0).abs_().amax(dims, keepdim=True).float()
+    above, below = (~(each < math.inf).all(dims, keepdim=True) for each in (values, -values))
+    return torch.stack([largest.view(torch.int32).long(), above + 2 * below])
+
+
+def along(terms: Tensor, dims: list[int], divisor: int = 1) -> Tensor:
     terms = terms.to(working_dtype(terms))
     highest, lowest = terms.amax(dims, keepdim=True), terms.amin(dims, keepdim=True)
     top = leading_bit(highest).maximum(leading_bit(lowest))
     crowding = 2 ** bits_given_up(terms.numel() // top.numel())
     total = _in_integers(terms, top, crowding, lambda whole: whole.sum(dims, keepdim=True))
-    return total.where(top < math.inf, highest + lowest)
+    total = total.where(top < math.inf, highest + lowest)
+    return total if divisor == 1 else total / total.new_full((), divisor)
 
 
 def by_slot(terms: Tensor, slot: Tensor, slots: int) -> Tensor:

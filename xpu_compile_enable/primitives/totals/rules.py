@@ -14,6 +14,9 @@ from ...runtime.tensors import memory_order
 BITS = 38  # of the largest term
 ROOM = 2 ** (62 - BITS)  # a sum of twice as many terms gives up a bit for each doubling
 
+TILE = 2048  # elements, on NVIDIA
+_MANY_TILES, _FEW_STEPS = 512, 12
+
 
 def bits_given_up(terms: int) -> int:
     return max((terms // ROOM).bit_length() - 1, 0)
@@ -50,3 +53,24 @@ class Grid(NamedTuple):
     @property
     def sums(self) -> int:
         return self.rows if self.sums_rows else self.batches * self.columns
+
+    @property
+    def terms(self) -> int:
+        """Those of one sum."""
+        return self.batches * self.columns if self.sums_rows else self.rows
+
+
+class Walk(NamedTuple):
+    """What the kernels are compiled for, besides the type. None of it changes a bit."""
+
+    sums_rows: bool
+    is_aligned: bool
+    width: int  # of a tile, in columns
+    is_whole: bool  # one program takes all terms of a sum, so one launch does everything
+
+    @classmethod
+    def of(cls, grid: Grid) -> Walk:
+        width = next((n for n in (TILE, 256) if grid.sums_rows and n <= grid.terms), 64)
+        sums, terms = (TILE // width, width) if grid.sums_rows else (width, TILE // width)
+        is_whole = grid.sums >= _MANY_TILES * sums or grid.terms <= _FEW_STEPS * terms
+        return cls(grid.sums_rows, grid.columns % 16 == 0, width, is_whole)

@@ -1,6 +1,7 @@
-"""Sums in fixed point, in three kernels: find the units, add the integers, and round.
+"""Sums in fixed point, in three steps: find the units, add the integers, and round.
 
-Programs combine their shares with integer atomics, whose order cannot matter.
+If several programs share a sum, each step is a launch, and they combine their shares with integer
+atomics, whose order cannot matter.
 """
 
 from __future__ import annotations
@@ -12,26 +13,45 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ...runtime.ieee import as_bits, as_float, loaded
+from ...runtime.ieee import loaded, quotient
+from ...runtime.lanes import LANES, divided, on_axis
 from ...runtime.launching import Kernel
 from ...runtime.memory import unfilled
 from ...runtime.tensors import memory_order
 from ...runtime.tuning import Tuning, blocks
-from .rules import BITS, Grid, bits_given_up
+from . import triton_terms as fixed
+from .rules import BITS, TILE, Grid, Walk, bits_given_up
 
-_TILE = Tuning(
-    nvidia=dict(ROWS=16, COLUMNS=128, num_warps=4), intel=dict(ROWS=8, COLUMNS=32, num_warps=8)
-)
+_TILE = Tuning(nvidia=dict(TILE=TILE, num_warps=4), intel=dict(TILE=256, num_warps=8))
 _BLOCK = Tuning(nvidia=dict(BLOCK=256, num_warps=4), intel=dict(BLOCK=128, num_warps=4))
-_LOWERED = tl.constexpr(BITS - 1)
-_TILES = 16  # that one program takes, at most
+_PROGRAMS = 1056  # shared sums are split until there are about so many
 
 
-def along(terms: Tensor, dims: Sequence[int]) -> Tensor:
-    grid, scratch = _survey(terms, dims)
-    lowered = BITS - 1 - bits_given_up(terms.numel() // grid.sums)
-    _launch(terms, scratch, grid, lowered, adds=True)
-    return _by_place(_rounded(scratch, lowered), terms, dims)
+def along(terms: Tensor, dims: Sequence[int], walk: Walk, divisor: int) -> Tensor:
+    grid = Grid.of(terms, dims)
+    assert grid
+    rounding = BITS - 1 - bits_given_up(grid.terms), divisor
+    if walk.is_whole:
+        totals = unfilled([grid.sums], torch.float32, terms.device)
+        _launch(terms, totals, grid, walk, rounding, FINDS=True, ADDS=True)
+    else:
+        scratch = terms.new_zeros(3, grid.sums, dtype=torch.int64)
+        for adds in (False, True):
+            _launch(terms, scratch, grid, walk, rounding, FINDS=not adds, ADDS=adds)
+        totals = rounded(scratch, rounding)
+    return _by_place(totals, terms, dims)
+
+
+def survey(values: Tensor, dims: Sequence[int], walk: Walk) -> Tensor:
+    grid = Grid.of(values, dims)
+    assert grid
+    if walk.is_whole:
+        found = unfilled([2, grid.sums], torch.int64, values.device)
+    else:
+        found = values.new_zeros(2, grid.sums, dtype=torch.int64)
+    _launch(values, found, grid, walk, (0, 1), FINDS=True, ADDS=False)
+    first = _by_place(found, values, dims)
+    return found.as_strided((2, *first.shape), (grid.sums, *first.stride()))
 
 
 def by_slot(terms: Tensor, slot: Tensor, slots: int) -> Tensor:
@@ -44,35 +64,15 @@ def by_slot(terms: Tensor, slot: Tensor, slots: int) -> Tensor:
             (blocks(terms.numel(), settings["BLOCK"]), 1), terms, slot, scratch,
             terms.numel(), width, slots, ADDS=adds, **settings,
         )  # fmt: skip
-    return _rounded(scratch, BITS - 1).view(slots, width)
+    return rounded(scratch).view(slots, width)
 
 
-def _rounded(scratch: Tensor, lowered: int) -> Tensor:
+def rounded(scratch: Tensor, rounding: Sequence[int] = (BITS - 1, 1)) -> Tensor:
+    """For each sum, the scratch has its largest term, its infinities, and its total."""
     sums, settings = scratch.shape[1], _BLOCK.on(scratch.device)
     totals = unfilled([sums], torch.float32, scratch.device)
-    _round((blocks(sums, settings["BLOCK"]), 1), scratch, totals, sums, lowered, **settings)
+    _round((blocks(sums, settings["BLOCK"]), 1), scratch, totals, sums, *rounding, **settings)
     return totals
-
-
-def survey(values: Tensor, dims: Sequence[int]) -> Tensor:
-    """Two int64 tensors in one, with the dimensions kept.
-
-    The first has the largest finite magnitudes, as the bits of a float32. The second is not 0 where
-    there is an infinity or a NaN.
-    """
-    values = values if Grid.of(values, dims) else values.contiguous()
-    grid, scratch = _survey(values, dims)
-    first = _by_place(scratch, values, dims)
-    return scratch.as_strided((2, *first.shape), (grid.sums, *first.stride()))
-
-
-def _survey(terms: Tensor, dims: Sequence[int]) -> tuple[Grid, Tensor]:
-    """For each sum, the scratch has its largest term, its infinities, and room for its total."""
-    grid = Grid.of(terms, dims)
-    assert grid
-    scratch = terms.new_zeros(3, grid.sums, dtype=torch.int64)
-    _launch(terms, scratch, grid, 0, adds=False)
-    return grid, scratch
 
 
 def _by_place(flat: Tensor, terms: Tensor, dims: Sequence[int]) -> Tensor:
@@ -84,84 +84,82 @@ def _by_place(flat: Tensor, terms: Tensor, dims: Sequence[int]) -> Tensor:
     return flat.as_strided(shape, strides)
 
 
-def _launch(terms: Tensor, scratch: Tensor, grid: Grid, lowered: int, *, adds: bool) -> None:
-    settings = _TILE.on(terms.device)
-    down = blocks(grid.rows, settings["ROWS"] * (1 if grid.sums_rows else _TILES))
-    across = blocks(grid.columns, settings["COLUMNS"] * (_TILES if grid.sums_rows else 1))
+def _launch(
+    terms: Tensor, out: Tensor, grid: Grid, walk: Walk, rounding: Sequence[int], **steps: bool
+) -> None:
+    tile, warps = _TILE.on(terms.device).values()
+    width = min(walk.width, tile)
+    sums, each = (tile // width, width) if walk.sums_rows else (width, tile // width)
+    side_by_side, tiles = blocks(grid.sums, sums), blocks(grid.terms, each)
+    taken = tiles if walk.is_whole else blocks(tiles, blocks(_PROGRAMS, side_by_side))
     _take_tiles(
-        (grid.batches * down * across, 1), terms, scratch,
-        grid.rows, grid.columns, grid.sums, down, across, lowered,
-        ADDS=adds, AXIS=int(grid.sums_rows), TILES=_TILES, **settings,
+        (side_by_side * blocks(tiles, taken), 1), terms, out, *grid[:3], taken, *rounding, **steps,
+        IS_WHOLE=walk.is_whole, SUMS_ROWS=walk.sums_rows, SUMS=sums, TERMS=each, num_warps=warps,
     )  # fmt: skip
 
 
 @triton.jit
-def _unit_field(largest: tl.tensor, lowered: tl.tensor) -> tl.tensor:
-    """The exponent's field of a sum's unit."""
-    return tl.maximum((largest >> 23).to(tl.int32) - lowered, 1)
-
-
-@triton.jit
-def _special(value: tl.tensor) -> tl.tensor:
-    """1 stands for infinity, 2 for its negative, and both for NaN."""
-    return tl.where(value > 0, 1, tl.where(value < 0, 2, 3))
-
-
-@triton.jit
-def row_total(terms: tl.tensor, inside: tl.tensor) -> tl.tensor:
-    """For a kernel whose tile holds whole rows: their sums, as a column."""
-    terms = tl.where(inside, terms, 0.0)
-    is_finite = tl.abs(terms) < float("inf")
-    finite, special = tl.where(is_finite, terms, 0.0), tl.sum(tl.where(is_finite, 0.0, terms), 1)
-    field = _unit_field(tl.max(as_bits(finite) & 0x7FFFFFFF, 1), _LOWERED)
-    wholes = (finite * as_float((254 - field) << 23)[:, None]).to(tl.int64)
-    total = tl.sum(wholes, 1).to(tl.float32) * as_float(field << 23)
-    return tl.where(special == 0, total, special)[:, None]
+def _mean(total: tl.tensor, divisor: tl.tensor) -> tl.tensor:
+    is_divided = (divisor != 1) & (tl.abs(total) < float("inf"))
+    return tl.where(is_divided, quotient(total, tl.zeros_like(total) + divisor), total)
 
 
 # fmt: off
+@triton.jit
+def _tile(
+    terms: tl.tensor, slot: tl.tensor, term: tl.tensor, batches: int, rows: int, columns: int,
+    SUMS_ROWS: tl.constexpr,
+) -> tl.tensor:
+    """The columns of all batches lie along the lanes."""
+    row, column = (slot, term) if SUMS_ROWS else (term, slot)
+    of_column = column // columns * rows * columns + column % columns
+    spot = on_axis(row * columns, 1 - LANES) + on_axis(of_column, LANES)
+    inside = on_axis(row < rows, 1 - LANES) & on_axis(column < batches * columns, LANES)
+    return loaded(terms + spot, inside)
+
+
 @Kernel.specialised_on("columns")
 def _take_tiles(
-    terms: tl.tensor, scratch: tl.tensor,
-    rows: int, columns: int, sums: int, down: int, across: int, lowered: int,
-    ADDS: tl.constexpr, AXIS: tl.constexpr, TILES: tl.constexpr,
-    ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    terms: tl.tensor, out: tl.tensor,
+    batches: int, rows: int, columns: int, taken: int, lowered: int, divisor: int,
+    FINDS: tl.constexpr, ADDS: tl.constexpr, IS_WHOLE: tl.constexpr, SUMS_ROWS: tl.constexpr,
+    SUMS: tl.constexpr, TERMS: tl.constexpr,
 ) -> None:
-    """Add the terms as integers, or first find the largest, and which infinities there are."""
-    program = tl.program_id(0)
-    batch = program // across // down
-    top = program // across % down * ROWS * (1 if AXIS else TILES)
-    left = program % across * COLUMNS * (TILES if AXIS else 1)
-    row, column = top + tl.arange(0, ROWS), left + tl.arange(0, COLUMNS)
-    if AXIS:
-        slot, exists, steps = row, row < rows, tl.cdiv(columns - left, COLUMNS)
-    else:
-        slot, exists, steps = batch * columns + column, column < columns, tl.cdiv(rows - top, ROWS)
-    if ADDS:
-        field = 254 - _unit_field(tl.load(scratch + slot, exists, 0), lowered)
-        scale = tl.expand_dims(as_float(field << 23), AXIS)
-    wholes = tl.zeros((ROWS, COLUMNS), tl.int64)
-    largest = tl.zeros((ROWS, COLUMNS), tl.int32)
-    specials = tl.zeros_like(largest)
+    """Find the largest terms and the infinities, or add the terms as integers, or do both."""
+    TERM: tl.constexpr = LANES if SUMS_ROWS else 1 - LANES
+    sums, count = (rows, batches * columns) if SUMS_ROWS else (batches * columns, rows)
+    part, block = divided(tl.program_id(0), tl.cdiv(sums, SUMS))
+    slot, term = block * SUMS + tl.arange(0, SUMS), tl.arange(0, TERMS)
+    first, end = part * taken, tl.minimum((part + 1) * taken, tl.cdiv(count, TERMS))
+    zeros = tl.zeros((SUMS, TERMS) if TERM else (TERMS, SUMS), tl.int32)
 
-    for step in range(tl.minimum(steps, TILES)):
-        y = row[:, None] + (0 if AXIS else step * ROWS)
-        x = column[None, :] + (step * COLUMNS if AXIS else 0)
-        value = loaded(terms + (batch * rows + y) * columns + x, (y < rows) & (x < columns))
-        size = as_bits(value) & 0x7FFFFFFF
-        is_finite = size < 0x7F800000
-        if ADDS:
-            wholes += (tl.where(is_finite, value, 0.0) * scale).to(tl.int64)
-        else:
-            largest = tl.maximum(largest, tl.where(is_finite, size, 0))
-            specials |= tl.where(is_finite, 0, _special(value))
-
-    if ADDS:
-        tl.atomic_add(scratch + 2 * sums + slot, tl.sum(wholes, AXIS), exists, sem="relaxed")
+    if FINDS:
+        sizes, infinities = zeros, zeros.to(tl.float32)
+        for step in range(first, end):
+            value = _tile(terms, slot, step * TERMS + term, batches, rows, columns, SUMS_ROWS)
+            sizes = tl.maximum(sizes, fixed.size_of(value))
+            infinities += fixed.infinite_part(value)
+        largest, code = tl.max(sizes, TERM).to(tl.int64), fixed.code_of(tl.sum(infinities, TERM))
     else:
-        tl.atomic_max(scratch + slot, tl.max(largest, AXIS).to(tl.int64), exists, sem="relaxed")
-        found = (tl.max(specials & 1, AXIS) | tl.max(specials & 2, AXIS)).to(tl.int64)
-        tl.atomic_or(scratch + sums + slot, found, exists & (found != 0), sem="relaxed")
+        largest = tl.load(out + slot, slot < sums, 0)
+    if ADDS:
+        wholes = zeros.to(tl.int64)
+        for step in range(first, end):
+            value = _tile(terms, slot, step * TERMS + term, batches, rows, columns, SUMS_ROWS)
+            wholes += fixed.in_units(value, on_axis(largest, 1 - TERM), lowered)
+        whole = tl.sum(wholes, TERM)
+
+    out, exists = out + slot, slot < sums
+    if FINDS and ADDS:
+        tl.store(out, _mean(fixed.rounded(largest, code, whole, lowered), divisor), exists)
+    elif IS_WHOLE:
+        tl.store(out, largest, exists)
+        tl.store(out + sums, code, exists)
+    elif FINDS:
+        tl.atomic_max(out, largest, exists, sem="relaxed")
+        tl.atomic_or(out + sums, code, exists & (code != 0), sem="relaxed")
+    else:
+        tl.atomic_add(out + sums + sums, whole, exists, sem="relaxed")
 
 
 @Kernel
@@ -173,30 +171,18 @@ def _take_slots(
     spot, sums = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK), slots * width
     slot = tl.load(slot_of_row + spot // width, spot < count, -1)
     value = loaded(terms + spot, spot < count)
-    counts, is_finite = (slot >= 0) & (slot < slots) & (value != 0), tl.abs(value) < float("inf")
     own = scratch + slot * width + spot % width
-    if ADDS:
-        field = 254 - _unit_field(tl.load(own, counts, 0), _LOWERED)
-        whole = (tl.where(is_finite, value, 0.0) * as_float(field << 23)).to(tl.int64)
-        tl.atomic_add(own + 2 * sums, whole, counts, sem="relaxed")
-    else:
-        size = (as_bits(value) & 0x7FFFFFFF).to(tl.int64)
-        tl.atomic_max(own, size, counts & is_finite, sem="relaxed")
-        tl.atomic_or(own + sums, _special(value).to(tl.int64), counts & ~is_finite, sem="relaxed")
-# fmt: on
+    fixed.put_in_slot(own, sums, value, (slot >= 0) & (slot < slots), ADDS)
 
 
 @Kernel
 def _round(
-    scratch: tl.tensor, totals: tl.tensor, sums: int, lowered: int, BLOCK: tl.constexpr
+    scratch: tl.tensor, totals: tl.tensor, sums: int, lowered: int, divisor: int,
+    BLOCK: tl.constexpr,
 ) -> None:
     slot = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    exists = slot < sums
-    field = _unit_field(tl.load(scratch + slot, exists, 0), lowered)
-    total = tl.load(scratch + 2 * sums + slot, exists, 0).to(tl.float32)
-    total *= as_float(field << 23)
-    specials = tl.load(scratch + sums + slot, exists, 0)
-    special = tl.where(
-        specials == 1, float("inf"), tl.where(specials == 2, -float("inf"), float("nan"))
-    )
-    tl.store(totals + slot, tl.where(specials == 0, total, special), exists)
+    own, exists = scratch + slot, slot < sums
+    largest, code = tl.load(own, exists, 0), tl.load(own + sums, exists, 0)
+    whole = tl.load(own + sums + sums, exists, 0)
+    tl.store(totals + slot, _mean(fixed.rounded(largest, code, whole, lowered), divisor), exists)
+# fmt: on
