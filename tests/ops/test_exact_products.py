@@ -53,6 +53,8 @@ CONVOLUTIONS = {
     "many channels": (partial(F.conv2d, padding=(1, 3)), (1, 64, 3, 2), (24, 64, 2, 2)),
     "many images": (partial(F.conv1d, stride=2, padding=1), (56, 8, 7), (8, 8, 3)),
     "one tap": (partial(F.conv2d, stride=(2, 1), padding=(1, 0)), (2, 24, 5, 3), (32, 24, 1, 1)),
+    "each pixel": (F.conv2d, (3, 24, 2, 5), (32, 24, 1, 1)),
+    "one place": (F.conv2d, (20, 3, 2, 4), (24, 3, 2, 4)),
     "depthwise": (partial(F.conv2d, padding=2, groups=8), (2, 8, 5, 4), (8, 1, 5, 5)),
     "volumes": (partial(F.conv3d, padding=1), (2, 3, 2, 3, 4), (3, 3, 2, 2, 2)),
     "transposed": (partial(F.conv_transpose1d, stride=2), (2, 18, 9), (18, 18, 3)),

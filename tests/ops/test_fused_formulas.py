@@ -116,7 +116,7 @@ def test_a_formula_that_reads_a_table_stays_plain(kernels_of):
 
 
 NORMS = {
-    "group_norm": lambda x, w: F.group_norm(x, 2, w, w),
+    "group_norm": lambda x, w: F.group_norm(x, 2, w, w).contiguous(),  # as it is on CUDA
     "batch_norm": lambda x, w: F.batch_norm(x, w.detach() * 1, w.detach() * 1, w, w, True),
     "softmax": lambda x, w: x.softmax(1) + x.log_softmax(2),
 }
@@ -253,7 +253,7 @@ def test_sums_and_means_of_several_tiles(kernels_of, monkeypatch, dims, is_share
     from xpu_compile_enable.primitives.totals import rules, triton
 
     monkeypatch.setattr(rules, "_FEW_STEPS", 0 if is_shared else 99)
-    monkeypatch.setattr(triton, "_PROGRAMS", 6)
+    monkeypatch.setattr(triton, "_PROGRAMS", {True: 6, False: 6})
     terms = (noise(2, 35, 270) * (noise(2, 35, 270, seed=1) * 9).exp()).float()
     if len(dims) < 3:
         terms[0, 0, :12], terms[1, 5] = EDGES, terms[1, 5] * 1e-42

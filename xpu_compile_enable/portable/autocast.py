@@ -65,11 +65,10 @@ RULES: dict[str, Rule] = {
 }
 
 
-def kernel_for(form: Form, device: str) -> Function:
-    rule, operator = (
-        RULES[form.name],
-        functools.cache(lambda: torch_private.find_operator(form.name)),
-    )
+def kernel_for(form: Form, device: str, composite: Function | None) -> Function:
+    """If the operator is a composite of ours, that kernel is called without the dispatcher."""
+    rule = RULES[form.name]
+    operator = functools.cache(lambda: composite or torch_private.find_operator(form.name))
     without_autocast = torch_private.excluding_dispatch_keys(AUTOCAST_KEYS[device])
     no_torch_function = torch_private.torch_function_guard()
     is_on_device = attrgetter(f"is_{device}")

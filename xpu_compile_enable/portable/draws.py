@@ -83,7 +83,7 @@ def _uniforms(like: Tensor, key: int) -> Tensor:
 
 
 def _bernoulli(result: Tensor, key: int, given: Arguments) -> None:
-    chance = given.get("p", given["self"])
+    chance: Any = given.get("p", given["self"])
     chance = chance.to(result.device) if isinstance(chance, Tensor) else chance
     result.copy_(_uniforms(result, key) < chance)
 

@@ -48,11 +48,13 @@ def _kernels_of(name: str) -> dict[str, Function]:
     """By dispatch key."""
     form, found = Form(schema := private.schema(name)), {}
     entry = lookup.entry_for(form, schema)
-    if entry is not Way.STOCK and name.removeprefix("aten::") not in table.COMPOSITES:
+    if composite := table.COMPOSITES.get(name.removeprefix("aten::")):
+        composite = kernels.for_composite(form, composite, threading.Event())
+    elif entry is not Way.STOCK:
         found[ALL_DEVICES] = kernels.for_row(form, None if entry is Way.REFUSED else entry)
     for device, key in AUTOCAST_KEYS.items():
         if name in autocast.RULES:
-            found[key] = autocast.kernel_for(form, device)
+            found[key] = autocast.kernel_for(form, device, composite)
         elif name.startswith("aten::") and torch_private.has_kernel(name, key):
             found[key] = torch.library.fallthrough_kernel
     return found

@@ -3,7 +3,13 @@
 from __future__ import annotations
 
 import triton
+import triton.backends
 import triton.language as tl
+
+from .routes import is_interpreting
+
+# Intel's conversions of bfloat16 may flush subnormal numbers, and the interpreter's truncate.
+_CONVERTS_BADLY = tl.constexpr("intel" in triton.backends.backends or is_interpreting())
 
 
 @triton.jit
@@ -17,14 +23,19 @@ def as_float(bits: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def product(a: tl.tensor, b: tl.tensor, zero: tl.tensor) -> tl.tensor:
+def unfused(x: tl.tensor, zero: tl.tensor) -> tl.tensor:
     """The compiler does not know that `zero` is zero, so it cannot fuse this with an addition.
 
     Some versions of Intel's Triton ignore the option that would forbid that.
     """
+    return as_float(as_bits(x) ^ zero)
+
+
+@triton.jit
+def product(a: tl.tensor, b: tl.tensor, zero: tl.tensor) -> tl.tensor:
     result = a * b
     if result.dtype == tl.float32:
-        result = as_float(as_bits(result) ^ zero)
+        result = unfused(result, zero)
     return result
 
 
@@ -90,14 +101,14 @@ def row_largest(x: tl.tensor, inside: tl.tensor) -> tl.tensor:
 @triton.jit
 def loaded(pointer: tl.tensor, inside: tl.tensor) -> tl.tensor:
     value = tl.load(pointer, inside, 0)
-    if value.dtype == tl.bfloat16:  # some conversions of bfloat16 flush subnormal numbers
+    if value.dtype == tl.bfloat16:
         value = as_float(value.to(tl.int16, bitcast=True).to(tl.int32) << 16)
     return value.to(tl.float32)
 
 
 @triton.jit
 def store(pointer: tl.tensor, value: tl.tensor, inside: tl.tensor) -> None:
-    if pointer.dtype.element_ty == tl.bfloat16:
+    if _CONVERTS_BADLY and pointer.dtype.element_ty == tl.bfloat16:
         bits = as_bits(value)
         rounded = tl.where(value != value, 0x7FC0, (bits + 0x7FFF + (bits >> 16 & 1)) >> 16)
         tl.store(pointer, rounded.to(tl.int16).to(tl.bfloat16, bitcast=True), inside)

@@ -7,6 +7,7 @@ from typing import Any
 
 from torch import Tensor
 
+from ...runtime.memory import unfilled_anywhere
 from ..numerics import sums
 from .norms import Maybe, along_normal, inverse_spread, normalised, projected, spread, statistics
 from .precision import elementwise, wide
@@ -57,7 +58,8 @@ def forward(x: Tensor, weight: Maybe, bias: Maybe, *options: Any) -> tuple[Tenso
         raise RuntimeError("running_mean and running_var must be defined in evaluation mode")
     weights = spread(weight, None, running_variance.shape)[0]
     factor = _weighted_inverse_spread(running_variance, eps, weights)
-    return elemt(x, None, bias, running_mean, factor, eps), factor.new_empty(0), factor.new_empty(0)
+    nothing = [unfilled_anywhere([0], factor.dtype, x.device) for _ in range(2)]
+    return elemt(x, None, bias, running_mean, factor, eps), *nothing
 
 
 def backward(grad: Tensor, x: Tensor, weight: Maybe, *options: Any) -> tuple[Maybe, ...]:

@@ -56,6 +56,8 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
         overlaps = _overlap(*sides[:, :size, None], *sides) > threshold
         winners = torch.tensor(_unsuppressed(overlaps[:, :size].cpu().numpy()), device=block.device)
         kept.append(block[winners])
+        if len(waiting) <= size:
+            break
         waiting = waiting[size:][~overlaps[winners, size:].any(0)]
     return torch.cat(kept)
 

@@ -17,7 +17,7 @@ from .step import Step
 
 _ELEMENTS = Tuning(nvidia=dict(BLOCK=1024, num_warps=4), intel=dict(BLOCK=128, num_warps=8))
 # The fewest elements of a tile, and how many a warp takes.
-_ROWS = Tuning(nvidia=dict(TILE=1024, WARP=256), intel=dict(TILE=256, WARP=2 * INTEL_LANES))
+_ROWS = Tuning(nvidia=dict(TILE=256, WARP=256), intel=dict(TILE=256, WARP=2 * INTEL_LANES))
 
 
 def launch(result: Tensor, step: Step, *operands: Any) -> Tensor:

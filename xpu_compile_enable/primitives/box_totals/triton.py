@@ -23,7 +23,7 @@ from ..totals import triton_terms as terms
 _SUMS_AT_ONCE = 2**24  # of a gradient; each takes 28 bytes
 _TILE = {  # by whether there are few channels
     False: Tuning(
-        nvidia=dict(BINS=1, CHANNELS=128, num_warps=1), intel=dict(BINS=8, CHANNELS=16, num_warps=8)
+        nvidia=dict(BINS=1, CHANNELS=64, num_warps=1), intel=dict(BINS=8, CHANNELS=16, num_warps=8)
     ),
     True: Tuning(
         nvidia=dict(BINS=128, CHANNELS=1, num_warps=4), intel=dict(BINS=64, CHANNELS=1, num_warps=4)

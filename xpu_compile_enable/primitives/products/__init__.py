@@ -33,6 +33,9 @@ __all__ = ["Sliding", "add_patches", "in_bytes", "in_order"]
 def in_bytes(
     left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding, route: str
 ) -> Tensor:
+    if route != "torch" and (matrices := layouts.as_matrices(left, right, result, sliding)):
+        in_bytes(*matrices[:2], bias, matrices[2], Sliding(), route)
+        return result
     inputs, precision = (left, right, bias, result, sliding), Precision.of(left, right)
     if route != "torch":
         both = Lines.of(left, right, result, sliding)

@@ -108,6 +108,27 @@ class Lines(NamedTuple):
         return self.pixels * self.factor.shape[3:].numel() > 1 or any(self.padding)
 
 
+def as_matrices(
+    left: Tensor, right: Tensor, result: Tensor, sliding: Sliding
+) -> tuple[Tensor, Tensor, Tensor] | None:
+    """The same product with no axes, if its tensors have such views. Its kernels are faster."""
+    sides, taps, places = (each.shape[3:] for each in (left, right, result))
+    if not sides or any(sliding.padding):
+        return None
+    if taps.numel() == 1 and places == sides:
+        a, out = left.transpose(1, 2), result.transpose(1, 2)
+        if _can_flatten(a) and _can_flatten(out) and max(sliding.steps) == 1:
+            return a.flatten(2).mT, right.flatten(2), out.flatten(2).mT
+    elif places.numel() == 1 and taps == sides and _can_flatten(left) and _can_flatten(right):
+        return left.flatten(2), right.flatten(2), result.flatten(2)
+    return None
+
+
+def _can_flatten(tensor: Tensor) -> bool:
+    axes = [axis for axis in zip(tensor.shape[2:], tensor.stride()[2:]) if axis[0] > 1]
+    return all(outer == size * pitch for (_, outer), (size, pitch) in zip(axes, axes[1:]))
+
+
 def fit_int32(both: Sequence[Lines], result: Tensor) -> bool:
     planes = (each.rows * each.pixels * each.runs * RUN for each in both)
     return max(planes) < _MOST_ELEMENTS and can_be_indexed(result, *[n.factor for n in both])

@@ -17,30 +17,36 @@ from .variants import Access, Cutting, Sharing, Variant
 
 _LOOKING_FOR_INFINITIES = 512  # programs, at most
 
-# By whether it reads across the rows. NVIDIA's tile has so many elements, in the variant's width.
-_CUT = {
-    False: Tuning(nvidia=dict(TILE=2048, num_warps=4), intel=dict(ROWS=4, TERMS=64, num_warps=8)),
-    True: Tuning(nvidia=dict(TILE=4096, num_warps=8), intel=dict(ROWS=16, TERMS=16, num_warps=8)),
+# These tables go by whether neighbours in memory lie across the rows.
+_CUT = {  # NVIDIA's tile is as wide as the variant says, and reads so many bytes
+    False: Tuning(nvidia=dict(BYTES=4096, num_warps=4), intel=dict(ROWS=4, TERMS=64, num_warps=8)),
+    True: Tuning(nvidia=dict(BYTES=16384, num_warps=4), intel=dict(ROWS=16, TERMS=16, num_warps=8)),
+}
+_FLOATS_ON_INTEL = dict(FAST=16, SLOW=16, num_warps=8)
+_IN_ORDER = {
+    False: Tuning(nvidia=dict(FAST=32, SLOW=16, num_warps=4), intel=_FLOATS_ON_INTEL),
+    True: Tuning(nvidia=dict(FAST=128, SLOW=8, num_warps=4), intel=_FLOATS_ON_INTEL),
+}
+_PATCHES = {
+    False: Tuning(nvidia=dict(FAST=128, SLOW=1, num_warps=1), intel=_FLOATS_ON_INTEL),
+    True: Tuning(nvidia=dict(FAST=128, SLOW=8, num_warps=4), intel=_FLOATS_ON_INTEL),
 }
 _JOIN = {
     Sharing.FEW: Tuning(
         nvidia=dict(SPLITS=1, BLOCK=512, num_warps=4), intel=dict(SPLITS=1, BLOCK=64, num_warps=4)
     ),
     Sharing.MANY: Tuning(
-        nvidia=dict(SPLITS=16, BLOCK=32, num_warps=4), intel=dict(SPLITS=4, BLOCK=16, num_warps=4)
+        nvidia=dict(SPLITS=8, BLOCK=32, num_warps=2), intel=dict(SPLITS=4, BLOCK=16, num_warps=4)
     ),
 }
 _INFINITIES = Tuning(nvidia=dict(SIDE=32, num_warps=4), intel=dict(SIDE=16, num_warps=8))
-_FLOATS = Tuning(
-    nvidia=dict(FAST=32, SLOW=32, num_warps=4), intel=dict(FAST=16, SLOW=16, num_warps=8)
-)
 
 
 class _Bytes(NamedTuple):
     lines: Lines
     digits: Tensor  # [digits, runs, lines, RUN]
-    # For each line, or each row that was surveyed: twice its shift, plus 1 if it has infinity or
-    # NaN. A last element starts as 0, and says whether the product met such a value.
+    # For each line, or each row that was surveyed, the worth of a 1. It is negative if there is
+    # infinity or NaN. A last element starts as 0, and says whether the product met such a scale.
     scales: Tensor
 
 
@@ -48,12 +54,13 @@ def in_order(
     left: Tensor, right: Tensor, bias: Tensor | None, result: Tensor, sliding: Sliding
 ) -> Tensor:
     across_rows = Access.of_result(result).across_rows
+    settings = _IN_ORDER[across_rows].on(result.device)
     by_term = right.movedim((0, 1), (-2, -1)).contiguous()
     triton_floats.multiply_in_order(
-        _grid_of_floats(result, across_rows),
+        _grid(result, across_rows, settings),
         left, by_term, result if bias is None else bias, result,
         *_of_the_result(bias, result), *_of_the_sliding(left, right, result, sliding),
-        ACROSS_ROWS=across_rows, **_FLOATS.on(result.device),
+        ACROSS_ROWS=across_rows, **settings,
     )  # fmt: skip
     return result
 
@@ -63,16 +70,18 @@ def add_patches(patches: Tensor, bias: Tensor | None, result: Tensor, sliding: S
     sizes = result.shape[3:], patches.shape[3:-rank], patches.shape[-rank:], sliding.steps
     pitches = patches.stride()[3:-rank], patches.stride()[-rank:]
     by_axis = *[three(n, 1) for n in sizes], *[three(n, 0) for n in (sliding.padding, *pitches)]
+    settings = _PATCHES[across_rows].on(result.device)
     triton_floats.add_patches(
-        _grid_of_floats(result, across_rows), patches, result if bias is None else bias, result,
+        _grid(result, across_rows, settings),
+        patches, result if bias is None else bias, result,
         *_of_the_result(bias, result), *sum(by_axis, ())[1:], *patches.stride()[:3],
-        ACROSS_ROWS=across_rows, **_FLOATS.on(result.device),
+        ACROSS_ROWS=across_rows, **settings,
     )  # fmt: skip
     return result
 
 
-def _grid_of_floats(result: Tensor, across_rows: bool) -> tuple[int, int]:
-    (groups, rows, _, columns), settings = _sizes(result), _FLOATS.on(result.device)
+def _grid(result: Tensor, across_rows: bool, settings: dict[str, int]) -> tuple[int, int]:
+    groups, rows, _, columns = _sizes(result)
     fast, slow = (rows, groups * columns) if across_rows else (groups * columns, rows)
     return blocks(fast, settings["FAST"]) * blocks(slow, settings["SLOW"]), 1
 
@@ -133,10 +142,10 @@ def _registers(tensor: Tensor) -> dict[str, str]:
 def _cut(lines: Lines, cutting: Cutting, survey: Tensor | None, digits: int) -> _Bytes:
     factor, count = lines.factor, lines.rows * lines.pixels
     out = unfilled((digits, lines.runs, count, RUN), torch.int8, factor.device)
-    scales = unfilled((count + 1,), torch.int32, factor.device)
+    scales = unfilled((count + 1,), torch.float32, factor.device)
     survey, of_survey = (scales, (0, 0, 0)) if survey is None else (survey, survey.stride()[:3])
     settings = {**_CUT[cutting.access.across_rows].on(factor.device)}
-    if tile := settings.pop("TILE", 0):
+    if tile := settings.pop("BYTES", 0) // factor.itemsize:
         settings.update(ROWS=tile // cutting.width, TERMS=cutting.width)
     parts = 1 if cutting.surveys else blocks(lines.runs * RUN, settings["TERMS"])
     lengths, steps, *_ = zip(*lines.axes)

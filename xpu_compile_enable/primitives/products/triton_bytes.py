@@ -8,7 +8,7 @@ from __future__ import annotations
 import triton
 import triton.language as tl
 
-from ...runtime.ieee import as_float, loaded, product, store
+from ...runtime.ieee import loaded, store, unfused
 from ...runtime.lanes import LANES, as_pair, by_axis, divided, on_axis
 from ...runtime.launching import Kernel
 from .triton_floats import bias_of
@@ -30,17 +30,12 @@ def _scaled(
     total: tl.tensor,
     row_scale: tl.tensor,
     column_scale: tl.tensor,
-    zero: tl.tensor,
     LOWEST_BIT: tl.constexpr,
 ) -> tl.tensor:
-    of_row, of_column = LOWEST_BIT - (row_scale >> 1), -(column_scale >> 1)
-    total *= _two_to(of_row >> 1, of_column >> 1)
-    return product(total, _two_to(of_row - (of_row >> 1), of_column - (of_column >> 1)), zero)
-
-
-@triton.jit
-def _two_to(power: tl.tensor, other_power: tl.tensor) -> tl.tensor:
-    return as_float(((power + 127) << 23) + (other_power << 23))
+    """In three steps, so that nothing overflows or underflows unless the result does."""
+    of_row = tl.abs(row_scale) * 2.0**LOWEST_BIT
+    first, last = tl.minimum(of_row, 2.0**50), tl.maximum(of_row * 2.0**-50, 1.0)
+    return total * first * tl.abs(column_scale) * last
 
 
 @triton.jit
@@ -152,14 +147,16 @@ def multiply_bytes(
     # With `zero`, the compiler works these out again, and keeps no registers for them in the loop.
     which, place = _parts_of(row + zero, rows, inner, is_turned, SLIDES)
     row_scale = tl.load(a_scales + (group * in_a_group + which) * row_scales + place * place_scales)
+    columns = columns // VECTOR * VECTOR  # the same, but known to be aligned
     first_column, own = group * columns + left * COLUMNS, tl.arange(0, COLUMNS)
     column_scale = tl.load(b_scales + first_column + own, column < columns, 0)
-    tl.store(b_scales + b_lines + tl.zeros_like(row), 1, row_scale & 1 != 0)
-    tl.store(b_scales + b_lines + tl.zeros_like(column), 1, column_scale & 1 != 0)
+    tl.store(b_scales + b_lines + tl.zeros_like(row), 1, row_scale < 0)
+    tl.store(b_scales + b_lines + tl.zeros_like(column), 1, column_scale < 0)
     if not IS_SPLIT:
-        total = _scaled(total, row_scale[:, None], column_scale[None, :], zero, LOWEST_BIT)
+        total = _scaled(total, row_scale[:, None], column_scale[None, :], LOWEST_BIT)
         if has_bias != 0:
-            total += loaded(bias + first_column + own, column < columns)[None, :]
+            of_column = loaded(bias + first_column + own, column < columns)
+            total = unfused(total, zero) + of_column[None, :]
         of_row = group * group_pitch + which * row_pitch + place * place_pitch
         if ACROSS_ROWS:
             spot = on_axis(of_row, LANES) + on_axis(column * column_pitch, 1 - LANES)
@@ -167,7 +164,7 @@ def multiply_bytes(
             store(result + spot, tl.trans(total) if LANES else total, inside)
         else:
             spot = (of_row // VECTOR * VECTOR)[:, None] + column[None, :]
-            inside = (row < rows)[:, None] & (column < columns // VECTOR * VECTOR)[None, :]
+            inside = (row < rows)[:, None] & (column < columns)[None, :]
             store(result + spot, total, inside)
 
 
@@ -205,8 +202,8 @@ def join_splits(
     a_scales += (group * in_a_group + which) * row_scales + place * place_scales
     row_scale = tl.load(a_scales, inside, 0)
     column_scale = tl.load(b_scales + group * columns + column, inside, 0)
-    total = _scaled(_joined(levels, LEVELS), row_scale, column_scale, zero, LOWEST_BIT)
-    total += bias_of(bias, has_bias, group * columns + column, inside)
+    total = _scaled(_joined(levels, LEVELS), row_scale, column_scale, LOWEST_BIT)
+    total = unfused(total, zero) + bias_of(bias, has_bias, group * columns + column, inside)
     of_row = group * group_pitch + which * row_pitch + place * place_pitch
     store(result + (of_row + column * column_pitch), total, inside)
 # fmt: on

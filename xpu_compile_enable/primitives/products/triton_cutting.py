@@ -84,7 +84,7 @@ def cut_into_bytes(
         largest = tl.load(found, line < lines, 0).to(tl.int32)
         has_specials = tl.load(found + survey_specials, line < lines, 0) != 0
     shift = (8 * DIGITS + 125) - tl.maximum((largest + 2**17) >> 23, 32)
-    scale = 2 * shift + has_specials.to(tl.int32)
+    scale = as_float((127 - shift) << 23 | has_specials.to(tl.int32) << 31)
     if SURVEYS:
         tl.store(scales + line, scale, line < lines)
     else:

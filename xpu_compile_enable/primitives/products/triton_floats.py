@@ -141,7 +141,7 @@ def put_infinities(
 ) -> None:
     """Overwrite each sum that has an infinite or NaN term. The last scale says if there is any."""
     across, down, taps = tl.cdiv(columns, SIDE), tl.cdiv(rows, SIDE), taps_z * taps_y * taps_x
-    tiles = groups * down * across * tl.load(scales + last)
+    tiles = groups * down * across * tl.load(scales + last).to(tl.int32)
     for tile in range(tl.program_id(0), tiles, tl.num_programs(0)):
         group = tl.cast(tile // across // down, tl.int64)
         row = tile // across % down * SIDE + tl.arange(0, SIDE)[:, None]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -21,27 +20,20 @@ _FEW_SPLITS = 8
 # The longest line whose scale is found by the program that cuts it, by whether that reads across.
 _LONGEST_SURVEYED = {False: 2**14, True: 2**10}
 
-# By the count of levels. A GPU runs about so many programs at once.
-_PROGRAMS = {3: 264, 4: 396}
 _ON_INTEL = dict(ROWS=32, COLUMNS=32, STEP=32, num_warps=8)
-# Triton waits after each product of integers. So these keep to few registers, and other programs
-# use the matrix units meanwhile.
+_SQUARE = dict(ROWS=64, COLUMNS=64, STEP=64, num_warps=4, num_stages=3)
+# NVIDIA's settings, and how many such programs an H100 runs at once. Triton waits after each
+# product of integers, so these keep to few registers, and other programs use the time.
 _PRODUCT = {
-    3: Tuning(
-        nvidia=dict(ROWS=128, COLUMNS=64, STEP=64, num_warps=8, num_stages=3, maxnreg=128),
-        intel=_ON_INTEL,
-    ),
-    4: Tuning(
-        nvidia=dict(ROWS=64, COLUMNS=64, STEP=64, num_warps=4, num_stages=3, maxnreg=168),
-        intel=_ON_INTEL,
-    ),
+    Precision(2, 3): ({**_SQUARE, "maxnreg": 128}, 528),
+    Precision(3, 3): ({**_SQUARE, "ROWS": 128, "num_warps": 8, "maxnreg": 128}, 264),
+    Precision(3, 4): ({**_SQUARE, "maxnreg": 168}, 396),
+    Precision(4, 4): (_SQUARE, 264),
 }
-_NARROW_PRODUCT = Tuning(
-    nvidia=dict(ROWS=64, COLUMNS=_NARROW, STEP=64, num_warps=4, num_stages=3),
-    intel={**_ON_INTEL, "COLUMNS": _NARROW},
-)
+# In a program's time on a full GPU: that on an idle one, and how long the last ones run on.
+_ALONE, _TAIL = 0.7, 0.25
 # In the time of one run: to launch the kernel that joins splits, and to join a GPU's fill of them.
-_TO_LAUNCH, _TO_JOIN = 16, 18
+_TO_LAUNCH, _TO_JOIN = 10, 18
 
 
 class Access(NamedTuple):
@@ -118,7 +110,8 @@ class Variant(NamedTuple):
 
 
 def settings_for(device: torch.device, precision: Precision, is_narrow: bool) -> dict[str, int]:
-    return (_NARROW_PRODUCT if is_narrow else _PRODUCT[precision.levels]).on(device)
+    tuning = Tuning(nvidia=_SQUARE if is_narrow else _PRODUCT[precision][0], intel=_ON_INTEL)
+    return {**tuning.on(device), "COLUMNS": _NARROW} if is_narrow else tuning.on(device)
 
 
 def count_tiles(result: Tensor, settings: dict[str, int]) -> int:
@@ -129,14 +122,13 @@ def count_tiles(result: Tensor, settings: dict[str, int]) -> int:
 @functools.lru_cache(maxsize=1024)
 def count_splits(tiles: int, runs: int, precision: Precision) -> int:
     """The count with the shortest estimated time, of those whose sums fit in int32."""
-    at_once = _PROGRAMS[precision.levels]
+    at_once = _PRODUCT[precision][1]
 
     def time(splits: int) -> float:
         load = tiles * splits / at_once
-        last, whole = math.modf(load)
-        waves = whole + (max(last, 0.5) if last else 0)  # alone, a program is only twice as fast
+        waves = max(load, _ALONE) if load <= 1 else load + _TAIL
         return waves * blocks(runs, splits) + (_TO_LAUNCH + _TO_JOIN * load if splits > 1 else 0)
 
     fewest = blocks(runs, TERMS_IN_INT32 // RUN)
-    filling = (int(at_once * waves) // tiles for waves in (0.25, 0.5, 1, 2, 3))
+    filling = (int(at_once * waves) // tiles for waves in (0.25, 0.5, 0.75, 1, 2))
     return min((min(max(splits, fewest), runs) for splits in (1, 2, 3, 4, *filling)), key=time)

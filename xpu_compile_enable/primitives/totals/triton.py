@@ -24,7 +24,8 @@ from .rules import BITS, TILE, Grid, Walk, bits_given_up
 
 _TILE = Tuning(nvidia=dict(TILE=TILE, num_warps=4), intel=dict(TILE=256, num_warps=8))
 _BLOCK = Tuning(nvidia=dict(BLOCK=256, num_warps=4), intel=dict(BLOCK=128, num_warps=4))
-_PROGRAMS = 1056  # shared sums are split until there are about so many
+# Shared sums are split until there are about so many programs. Those of columns have more atomics.
+_PROGRAMS = {True: 2112, False: 1056}
 
 
 def along(terms: Tensor, dims: Sequence[int], walk: Walk, divisor: int) -> Tensor:
@@ -91,7 +92,8 @@ def _launch(
     width = min(walk.width, tile)
     sums, each = (tile // width, width) if walk.sums_rows else (width, tile // width)
     side_by_side, tiles = blocks(grid.sums, sums), blocks(grid.terms, each)
-    taken = tiles if walk.is_whole else blocks(tiles, blocks(_PROGRAMS, side_by_side))
+    programs = blocks(_PROGRAMS[walk.sums_rows], side_by_side)
+    taken = tiles if walk.is_whole else blocks(tiles, programs)
     _take_tiles(
         (side_by_side * blocks(tiles, taken), 1), terms, out, *grid[:3], taken, *rounding, **steps,
         IS_WHOLE=walk.is_whole, SUMS_ROWS=walk.sums_rows, SUMS=sums, TERMS=each, num_warps=warps,
