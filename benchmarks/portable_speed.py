@@ -26,6 +26,9 @@ import xpu_compile_enable as xce
 
 Work = Callable[[], object]
 
+CAPTURED = "captured inference in bfloat16"
+_ROUNDS, _CALLS, _SECONDS = 2, 5, 1.0  # the modes take turns, each for so many calls or seconds
+
 # The shapes of the input and of the weight, and a convolution's stride.
 LAYERS: dict[str, tuple[Any, ...]] = {
     "ViT-B's MLP, widening": ((12608, 768), (3072, 768)),
@@ -94,6 +97,12 @@ def _inference(name: str, count: int, device: str) -> Work:
     return torch.no_grad()(torch.autocast(device, torch.bfloat16)(partial(model.eval(), images)))
 
 
+def _replayed(work: Work) -> Work:
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        work()
+    return graph.replay
+
+
 def cases(device: str) -> Iterator[tuple[str, str, Callable[[], Work]]]:
     """Each case's row of the table, its name, and a function that sets its work up."""
     for name in MODELS:
@@ -102,39 +111,50 @@ def cases(device: str) -> Iterator[tuple[str, str, Callable[[], Work]]]:
         return
     for name in MODELS:
         yield "steps with torch's defaults", name, partial(_step, name, device)
-        for count in (1, 32):
-            yield (
-                "inference in bfloat16",
-                f"{name}, {count}",
-                partial(_inference, name, count, device),
-            )
+        for row in ("inference in bfloat16", CAPTURED):
+            if row != CAPTURED or (device == "cuda" and name != "Mask R-CNN"):  # it reads sizes
+                for count in (1, 32):
+                    yield row, f"{name}, {count}", partial(_inference, name, count, device)
     for name in LAYERS:
         for dtype in ("float32", "bfloat16"):
             yield f"layers in {dtype}", name, partial(_layer, name, getattr(torch, dtype), device)
 
 
-def _milliseconds(work: Work, device: str) -> float:
-    # On a GPU, a call's first few runs compile its kernels and write its plan.
-    times, (unused, used) = [], (1, 1) if device == "cpu" else (9, 5)
-    for _ in range(unused + used):
+def _times(work: Work, device: str, calls: int, seconds: float) -> list[float]:
+    times: list[float] = []
+    while len(times) < calls and sum(times) < 1000 * seconds:
         start = time.perf_counter()
         work()
         getattr(torch, device).synchronize()
         times.append(1000 * (time.perf_counter() - start))
-    return statistics.median(times[unused:])
+    return times
 
 
 def measure(row: str, work: Work, device: str) -> dict[str, Any]:
     torch.backends.cudnn.allow_tf32 = "defaults" in row
-    found = {}
-    for mode in ("stock", "portable"):
-        xce.enable(portable=mode == "portable")
-        found[mode] = {"ms": _milliseconds(work, device), "MiB": peak_mib(work, device)}
-        kernels = sorted(kernel_ms(work, device, 1).items(), key=lambda each: -each[1])
-        found[mode]["device_ms"] = sum(ms for _, ms in kernels)
-        print(mode, *(f"  {ms:8.2f} ms  {name[:90]}" for name, ms in kernels[:6]), sep="\n")
+    found: dict[str, Any] = {"stock": {"ms": []}, "portable": {"ms": []}}
+    for turn in range(1 if device == "cpu" else _ROUNDS):
+        for mode, figures in found.items():
+            xce.enable(portable=mode == "portable")
+            if not turn:
+                figures["MiB"] = _warm_up(work, device)
+            timed = _replayed(work) if row == CAPTURED else work
+            figures["ms"] += _times(timed, device, _CALLS, _SECONDS)
+            if not turn and row.startswith(("layers", "steps in")):
+                kernels = kernel_ms(work, device, 5 if "layers" in row else 1)
+                figures["device_ms"] = sum(kernels.values())
+                for name in sorted(kernels, key=kernels.__getitem__, reverse=True)[:6]:
+                    print(f"{mode:>9} {kernels[name]:8.2f} ms  {name[:90]}")
     xce.disable()
-    return found
+    return {mode: {**each, "ms": statistics.median(each["ms"])} for mode, each in found.items()}
+
+
+def _warm_up(work: Work, device: str) -> float:
+    """On a GPU, the first calls compile kernels and write plans. Gives a later call's memory."""
+    work()
+    if device != "cpu":
+        _times(work, device, 7, 3 * _SECONDS)
+    return peak_mib(work, device)
 
 
 def main() -> None:

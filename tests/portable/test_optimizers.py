@@ -1,5 +1,7 @@
 """The optimizers in each of their forms, GradScaler, and the steps of SyncBatchNorm."""
 
+import io
+
 import pytest
 import torch
 from support.portable import assert_same_bits, both_passes, rows_that_serve, stock
@@ -111,3 +113,26 @@ def test_only_a_scalar_of_the_cpu_may_join_tensors_of_a_gpu(gpu):
     assert [each.item() for each in scalars] == [0.5, 0.5]
     with pytest.raises(RuntimeError, match="on the same device"):
         scalars[0] / torch.ones(3)
+
+
+def test_a_checkpoint_of_a_gpu_resumes_on_the_cpu_to_the_bits_of_an_unbroken_run(gpu):
+    def trained(device, steps, checkpoint=None):
+        torch.manual_seed(steps)
+        layers = torch.nn.Linear(20, 30), torch.nn.GELU(), torch.nn.Dropout(0.2)
+        model = torch.nn.Sequential(*layers).to(device)
+        optimizer = torch.optim.AdamW(model.parameters())
+        if checkpoint:
+            weights, moments, random = torch.load(io.BytesIO(checkpoint), map_location="cpu")
+            model.load_state_dict(weights), optimizer.load_state_dict(moments)
+            torch.set_rng_state(random)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            model(torch.randn(40, 20, device=device)).square().mean().backward()
+            optimizer.step()
+        state = model.state_dict(), optimizer.state_dict(), torch.get_rng_state()
+        torch.save(state, file := io.BytesIO())
+        return file.getvalue(), [*state[0].values()]
+
+    start = trained("cpu", 0)[0]
+    resumed = trained("cpu", 3, trained(gpu, 2, start)[0])
+    assert_same_bits(resumed[1], trained(gpu, 5, start)[1])

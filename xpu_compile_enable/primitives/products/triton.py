@@ -19,7 +19,7 @@ _LOOKING_FOR_INFINITIES = 512  # programs, at most
 
 # These tables go by whether neighbours in memory lie across the rows.
 _CUT = {  # NVIDIA's tile is as wide as the variant says, and reads so many bytes
-    False: Tuning(nvidia=dict(BYTES=4096, num_warps=4), intel=dict(ROWS=4, TERMS=64, num_warps=8)),
+    False: Tuning(nvidia=dict(BYTES=8192, num_warps=8), intel=dict(ROWS=4, TERMS=64, num_warps=8)),
     True: Tuning(nvidia=dict(BYTES=16384, num_warps=4), intel=dict(ROWS=16, TERMS=16, num_warps=8)),
 }
 _FLOATS_ON_INTEL = dict(FAST=16, SLOW=16, num_warps=8)
@@ -28,8 +28,8 @@ _IN_ORDER = {
     True: Tuning(nvidia=dict(FAST=128, SLOW=8, num_warps=4), intel=_FLOATS_ON_INTEL),
 }
 _PATCHES = {
-    False: Tuning(nvidia=dict(FAST=128, SLOW=1, num_warps=1), intel=_FLOATS_ON_INTEL),
-    True: Tuning(nvidia=dict(FAST=128, SLOW=8, num_warps=4), intel=_FLOATS_ON_INTEL),
+    False: Tuning(nvidia=dict(FAST=128, SLOW=2, num_warps=1), intel=_FLOATS_ON_INTEL),
+    True: Tuning(nvidia=dict(FAST=128, SLOW=4, num_warps=4), intel=_FLOATS_ON_INTEL),
 }
 _JOIN = {
     Sharing.FEW: Tuning(
@@ -169,12 +169,12 @@ def _multiply(
     precision: Precision,
     variant: Variant,
 ) -> None:
-    settings = variants.settings_for(result.device, precision, variant.is_narrow)
-    tiles, runs = variants.count_tiles(result, settings), a.lines.all_runs
+    settings = variant.tiling.settings(result.device)
+    tiles, runs = variant.tiling.tiles(result), a.lines.all_runs
     per_split, partial = runs, a.scales
     if is_split := variant.sharing is not Sharing.ONE:
         # A self-check's example is small, and yet has to be split.
-        per_split = blocks(runs, max(variants.count_splits(tiles, runs, precision), 2))
+        per_split = blocks(runs, max(variants.count_splits(variant.tiling, tiles, runs), 2))
         partial = _room_for_levels(blocks(runs, per_split), precision, result, variant.result)
 
     of_scales = a.lines.pitches if variant.cuttings[0].surveys else (1, 0)

@@ -15,23 +15,28 @@ from .layouts import RUN, Lines, innermost
 from .rules import TERMS_IN_INT32, Precision
 
 _VECTOR = 8  # elements
-_NARROW = 16  # columns
 _FEW_SPLITS = 8
 # The longest line whose scale is found by the program that cuts it, by whether that reads across.
 _LONGEST_SURVEYED = {False: 2**14, True: 2**10}
 
+_NARROW, _USUAL, _WIDE = 16, 64, 128  # a tile's columns
+
 _ON_INTEL = dict(ROWS=32, COLUMNS=32, STEP=32, num_warps=8)
-_SQUARE = dict(ROWS=64, COLUMNS=64, STEP=64, num_warps=4, num_stages=3)
-# NVIDIA's settings, and how many such programs an H100 runs at once. Triton waits after each
-# product of integers, so these keep to few registers, and other programs use the time.
-_PRODUCT = {
-    Precision(2, 3): ({**_SQUARE, "maxnreg": 128}, 528),
-    Precision(3, 3): ({**_SQUARE, "ROWS": 128, "num_warps": 8, "maxnreg": 128}, 264),
-    Precision(3, 4): ({**_SQUARE, "maxnreg": 168}, 396),
-    Precision(4, 4): (_SQUARE, 264),
+_ON_NVIDIA = dict(ROWS=64, STEP=64, num_warps=4, num_stages=3)
+# By the precision and the columns: other settings for NVIDIA, and how many such programs a
+# processor runs at once. Triton waits after each product of integers, so these keep to few
+# registers, and other programs use the time.
+_TUNED: dict[tuple[Precision, int], tuple[dict[str, int], int]] = {
+    (Precision(2, 3), _USUAL): (dict(maxnreg=128), 4),
+    (Precision(2, 3), _WIDE): ({}, 2),
+    (Precision(3, 3), _USUAL): (dict(ROWS=128, num_warps=8, maxnreg=128), 2),
+    (Precision(3, 4), _USUAL): (dict(maxnreg=168), 3),
+    (Precision(4, 4), _USUAL): (dict(num_stages=2, maxnreg=168), 3),
 }
+_UNTUNED: tuple[dict[str, int], int] = {}, 3
+_PROCESSORS = 132  # those of an H100
 # In a program's time on a full GPU: that on an idle one, and how long the last ones run on.
-_ALONE, _TAIL = 0.7, 0.25
+_ALONE, _TAIL = 0.55, 0.25
 # In the time of one run: to launch the kernel that joins splits, and to join a GPU's fill of them.
 _TO_LAUNCH, _TO_JOIN = 10, 18
 
@@ -81,6 +86,28 @@ class Cutting(NamedTuple):
         return cls(access, surveys, lines.slides, lines.folded > 1, width)
 
 
+class Tiling(NamedTuple):
+    precision: Precision
+    columns: int
+
+    @classmethod
+    def of(cls, result: Tensor, precision: Precision) -> Tiling:
+        columns = result.shape[2]
+        fills_wide_tiles = blocks(columns, _USUAL) % 2 == 0 and not result.is_xpu
+        is_wide = fills_wide_tiles and (precision, _WIDE) in _TUNED
+        return cls(precision, _NARROW if columns <= _NARROW else _WIDE if is_wide else _USUAL)
+
+    def settings(self, device: torch.device) -> dict[str, int]:
+        nvidia = {**_ON_NVIDIA, "COLUMNS": self.columns, **_TUNED.get(self, _UNTUNED)[0]}
+        intel = {**_ON_INTEL, "COLUMNS": min(self.columns, _ON_INTEL["COLUMNS"])}
+        return Tuning(nvidia=nvidia, intel=intel).on(device)
+
+    def tiles(self, result: Tensor) -> int:
+        rows, settings = result.shape[1] * result.shape[3:].numel(), self.settings(result.device)
+        in_a_group = blocks(rows, settings["ROWS"]) * blocks(result.shape[2], settings["COLUMNS"])
+        return len(result) * in_a_group
+
+
 class Sharing(enum.Enum):
     """How many programs share each sum."""
 
@@ -92,43 +119,33 @@ class Sharing(enum.Enum):
 class Variant(NamedTuple):
     cuttings: tuple[Cutting, ...]  # of each factor
     result: Access
-    is_narrow: bool
+    tiling: Tiling
     sharing: Sharing
 
     @classmethod
     def of(cls, both: Sequence[Lines], result: Tensor, precision: Precision) -> Variant:
-        is_narrow = result.shape[2] <= _NARROW
-        tiles = count_tiles(result, settings_for(result.device, precision, is_narrow))
-        splits = count_splits(tiles, both[0].all_runs, precision)
+        tiling = Tiling.of(result, precision)
+        splits = count_splits(tiling, tiling.tiles(result), both[0].all_runs)
         several = Sharing.FEW if splits <= _FEW_SPLITS else Sharing.MANY
         sharing = Sharing.ONE if splits == 1 else several
-        return cls((*map(Cutting.of, both),), Access.of_result(result), is_narrow, sharing)
+        return cls((*map(Cutting.of, both),), Access.of_result(result), tiling, sharing)
 
     @property
     def slides(self) -> bool:
         return any(each.slides for each in self.cuttings)
 
 
-def settings_for(device: torch.device, precision: Precision, is_narrow: bool) -> dict[str, int]:
-    tuning = Tuning(nvidia=_SQUARE if is_narrow else _PRODUCT[precision][0], intel=_ON_INTEL)
-    return {**tuning.on(device), "COLUMNS": _NARROW} if is_narrow else tuning.on(device)
-
-
-def count_tiles(result: Tensor, settings: dict[str, int]) -> int:
-    groups, rows, columns = len(result), result.shape[1] * result.shape[3:].numel(), result.shape[2]
-    return groups * blocks(rows, settings["ROWS"]) * blocks(columns, settings["COLUMNS"])
-
-
 @functools.lru_cache(maxsize=1024)
-def count_splits(tiles: int, runs: int, precision: Precision) -> int:
+def count_splits(tiling: Tiling, tiles: int, runs: int) -> int:
     """The count with the shortest estimated time, of those whose sums fit in int32."""
-    at_once = _PRODUCT[precision][1]
+    at_once = _TUNED.get(tiling, _UNTUNED)[1]
 
     def time(splits: int) -> float:
-        load = tiles * splits / at_once
-        waves = max(load, _ALONE) if load <= 1 else load + _TAIL
+        load = tiles * splits / (_PROCESSORS * at_once)
+        busiest = blocks(tiles * splits, _PROCESSORS) / at_once
+        waves = max(busiest, _ALONE) if load <= 1 else load + _TAIL
         return waves * blocks(runs, splits) + (_TO_LAUNCH + _TO_JOIN * load if splits > 1 else 0)
 
     fewest = blocks(runs, TERMS_IN_INT32 // RUN)
-    filling = (int(at_once * waves) // tiles for waves in (0.25, 0.5, 0.75, 1, 2))
+    filling = (int(_PROCESSORS * each) // tiles for each in (0.5, 1, 2, 3, 4, 8))
     return min((min(max(splits, fewest), runs) for splits in (1, 2, 3, 4, *filling)), key=time)

@@ -15,6 +15,7 @@ BITS = 38  # of the largest term
 ROOM = 2 ** (62 - BITS)  # a sum of twice as many terms gives up a bit for each doubling
 
 TILE = 2048  # elements, on NVIDIA
+_NARROWEST = 64  # columns
 _MANY_TILES, _FEW_STEPS = 512, 12
 
 
@@ -70,7 +71,7 @@ class Walk(NamedTuple):
 
     @classmethod
     def of(cls, grid: Grid) -> Walk:
-        width = next((n for n in (TILE, 256) if grid.sums_rows and n <= grid.terms), 64)
+        width = next((n for n in (TILE, 256) if grid.sums_rows and n <= grid.terms), _NARROWEST)
         sums, terms = (TILE // width, width) if grid.sums_rows else (width, TILE // width)
         is_whole = grid.sums >= _MANY_TILES * sums or grid.terms <= _FEW_STEPS * terms
         return cls(grid.sums_rows, grid.columns % 16 == 0, width, is_whole)
