@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
+import torch.nn.functional as F
 from support.catalog import SAMPLES, dtype_with_kernels
 from support.comparing import determinism, recording
 from support.intel_cpu.ocloc import build
+from torchvision.ops import roi_align
 
 import xpu_compile_enable as xce
 from xpu_compile_enable import primitives
@@ -40,9 +42,13 @@ def kernels(device):
                 sample.run(device, dtype)
     with xce.enabled(portable=True):  # so these are the bits of Intel's compiled code too
         assert digests.judge("portable transformer", torch.device(device)).detail == ""
-        # That has no sum so long or so short, and no pooling.
-        ones = torch.ones(3, 1100, device=device)
-        assert (torch.avg_pool1d(ones @ ones.T @ ones, 2) == 3300).all()
+        # That has no sum so long or so short, and none of these operators.
+        ones = torch.ones(3, 8000, device=device)
+        assert (torch.avg_pool1d(ones @ ones.T @ ones, 2) == 24000).all()
+        maps = torch.ones(1, 16, 5, 5, device=device, requires_grad=True)
+        larger = F.interpolate(F.conv2d(maps, maps[:, :, :3, :3], stride=2), 4, mode="bilinear")
+        pooled = roi_align(maps * larger.mean(), [ones.new_tensor([[0, 0, 3, 3]])], 2)
+        assert (pooled == 144).all() and torch.autograd.grad(pooled.sum(), maps)[0].all()
     return {k.jit.__name__: k for k in gc.get_objects() if type(k) is Kernel}
 
 

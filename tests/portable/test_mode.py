@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from support.portable import assert_same_bits, both_passes, rows_that_serve, stock
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import xpu_compile_enable as xce
 from xpu_compile_enable._core import private_names
@@ -206,6 +207,20 @@ def test_the_derivatives_that_torch_has_changed_are_fixed(portable):
     assert gradient(lambda x: (x * 1).clamp_min_(0), [-1.0, 0, 1]) == [[0, 1, 1]]
     assert gradient(torch.fmax, [1.0, 2], [1.0, 3]) == [[1, 0], [0, 1]]
     assert gradient(torch.atan2, [0.0], [0.0]) == [[0], [0]]
+
+
+@pytest.mark.parametrize("name", ["max", "min", "median", "nanmedian"])
+def test_beside_an_extreme_the_gradient_is_zero_on_every_device(portable, name):
+    """Under a dispatch mode, the CPU takes the derivative that CUDA has."""
+
+    def gradient():
+        x = torch.tensor([1.0, 1, 2, 2, 3, 3], requires_grad=True)
+        with FlopCounterMode(display=False):
+            return torch.autograd.grad(getattr(x, name)(), x, torch.tensor(-torch.inf))[0]
+
+    assert sorted(gradient().tolist()) == [-torch.inf] * 2 + [0] * 4
+    xce.disable()
+    assert gradient().isnan().sum() == 4
 
 
 def test_of_several_values_for_a_place_the_last_stays_and_ties_keep_their_order(portable, gpu):

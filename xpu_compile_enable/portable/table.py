@@ -374,4 +374,4 @@ DERIVATIVES: dict[str, Function] = {
         clamp_max clamp_max.Tensor clamp_max_ clamp_max_.Tensor clamp_min clamp_min.Tensor
         clamp_min_ clamp_min_.Tensor fmax fmin
     """)
-}
+} | dict.fromkeys(_words("max min median nanmedian"), derivatives.of_ties)

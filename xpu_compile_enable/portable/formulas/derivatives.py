@@ -1,4 +1,4 @@
-"""Operators whose derivative has changed between versions of torch.
+"""Operators whose derivative has changed between versions of torch, or depends on the device.
 
 While a gradient is recorded, these stand in for them. They give the same values, through operators
 whose derivatives have stayed as they were. Each is first given the stock operator.
@@ -36,6 +36,12 @@ def fmax(_: Function, a: Tensor, b: Tensor) -> Tensor:
 
 def fmin(_: Function, a: Tensor, b: Tensor) -> Tensor:
     return a.where((a <= b) | b.isnan(), b) + 0
+
+
+def of_ties(stock: Function, x: Tensor) -> Tensor:
+    """For an extreme or a median of all elements. On CUDA, the others would get gradient × 0."""
+    found = stock(x.detach())
+    return stock(x.where((x == found) | (x.isnan() & found.isnan()), x.detach()))
 
 
 def atan2(stock: Function, y: Tensor, x: Tensor) -> Tensor:
