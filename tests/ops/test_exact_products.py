@@ -140,6 +140,8 @@ def test_a_kernel_that_is_one_bit_off_gives_way_to_the_plain_form(device, monkey
 def test_they_use_intels_matrix_units_and_spill_no_registers(forms_for_matrix_units, dtype, terms):
     a = torch.ones(40, terms, dtype=dtype)
     on_route("triton", "xpu", torch.mm, a, a.T)
+    maps = a.view(40, -1, 4, 4)
+    on_route("triton", "xpu", partial(F.conv2d, padding=1), maps, maps)
     with_products = [form for form in forms_for_matrix_units if "tt.dot" in form.asm["ttir"]]
     assert {form.name for form in with_products} == {"multiply_bytes", "put_infinities"}
     assert all("dpas" in form.asm["ttgir"] for form in with_products)

@@ -144,6 +144,10 @@ def test_sums_over_rows_are_in_one_kernel_with_the_rest(kernels_of, name, width,
     assert {f"fused_{name}", f"fused_{name}_backward"} <= found
 
 
+def test_a_scalar_has_no_row(kernels_of):
+    assert "fused_softmax" not in kernels_of(lambda x: x.softmax(0), torch.tensor(3.0))
+
+
 @pytest.mark.parametrize(
     "options", [{}, dict(is_causal=True), dict(dropout_p=0.4)], ids=["plain", "causal", "dropout"]
 )

@@ -31,7 +31,7 @@ def run_by_rows(
     """
     first, route = operands[0], route_for(operands[0])
     kept, width = first.dim() - len(dims), math.prod(first.shape[dim] for dim in dims)
-    are_rows = [*dims] == [*range(kept, first.dim())] and first.is_contiguous()
+    are_rows = bool(dims) and [*dims] == [*range(kept, first.dim())] and first.is_contiguous()
     fits = 0 < first.numel() < 2**31 and width <= (_WIDEST_ON_INTEL if first.is_xpu else _WIDEST)
     step = Step(function, ((-1,), torch.float32), working_dtype(first), dtype)
     if route != "torch" and are_rows and fits and can_fuse(step, operands, first.device):
