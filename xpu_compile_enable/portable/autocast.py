@@ -17,7 +17,6 @@ from .kernels import AUTOCAST_KEYS, with_tensors_for_numbers
 
 Rule = Callable[[str, Iterable[Tensor]], torch.dtype]  # gets the device, and the tensors to be cast
 
-_CAST = frozenset([torch.float16, torch.bfloat16, torch.float32])
 _TO_HALF = """
     _convolution addbmm addmm addmv addr baddbmm bmm chain_matmul conv1d conv1d.padding conv2d
     conv2d.padding conv3d conv3d.padding conv_transpose1d conv_transpose2d.input
@@ -75,7 +74,8 @@ def kernel_for(form: Form, device: str, composite: Function | None) -> Function:
     rounds_back = form.name.startswith("torchvision::") and form.name != "torchvision::nms"
 
     def is_cast(value: Any) -> bool:
-        return isinstance(value, Tensor) and value.dtype in _CAST and is_on_device(value)
+        is_here = isinstance(value, Tensor) and is_on_device(value)
+        return is_here and value.is_floating_point() and value.dtype != torch.float64
 
     def cast(value: Any, dtype: torch.dtype) -> Any:
         if isinstance(value, list):
