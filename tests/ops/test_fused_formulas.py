@@ -233,8 +233,6 @@ def test_dropout(kernels_of):
 
 @pytest.mark.parametrize("options", [dict(foreach=True), dict(fused=True)], ids=str)
 def test_an_optimizer_takes_many_tensors_in_a_launch(kernels_of, monkeypatch, options):
-    from xpu_compile_enable.portable.fusing import triton
-
     def stepped(*tensors):
         weights = [tensor.detach().clone() for tensor in tensors]
         weights[1] = torch.cat([weights[1]] * 2)[1:]  # it is not aligned
@@ -244,11 +242,14 @@ def test_an_optimizer_takes_many_tensors_in_a_launch(kernels_of, monkeypatch, op
         torch.optim.AdamW(weights, amsgrad=True, **options).step()
         return weights
 
-    shared, launch = [], triton._launch_calls
-    monkeypatch.setattr(triton, "_launch_calls", lambda *a: shared.append(len(a[1])) or launch(*a))
+    names, launch = [], Kernel.__call__
+    monkeypatch.setattr(
+        Kernel, "__call__", lambda k, *a, **o: names.append(k.jit.fn.__name__) or launch(k, *a, **o)
+    )
     tensors = [noise(*shape).float() for shape in [[1], [3], [1100], [7, 9], *[[2]] * 11]]
     tensors[3] = tensors[3].T
-    assert {"fused_lerp", "fused_addcdiv"} <= kernels_of(stepped, *tensors) and max(shared) == 12
+    assert {"fused_lerp", "fused_addcdiv"} <= kernels_of(stepped, *tensors)
+    assert names.count("fused_addcdiv") == 3  # twelve tensors, two, and the one that is off
 
 
 @pytest.mark.parametrize("is_shared", [False, True])

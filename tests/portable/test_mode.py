@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from support.portable import assert_same_bits, both_passes, rows_that_serve, stock
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.utils.flop_counter import FlopCounterMode
 
 import xpu_compile_enable as xce
@@ -150,6 +151,17 @@ def test_a_draw_in_a_captured_graph_is_refused_since_each_replay_would_repeat_it
 
 def test_meta_tensors_pass(portable):
     assert torch.empty(3, 3, device="meta").lgamma().inverse().shape == (3, 3)
+
+
+def test_a_number_keeps_its_value_and_type_whatever_it_has_met_before(portable):
+    with FakeTensorMode():
+        torch.ones(2) * 0.123
+    assert (torch.ones(2) * 0.123).tolist() == [torch.tensor(0.123).item()] * 2
+    for number in (0.0, -0.0, 0, False, 1, True, 1.0):
+        for x in (torch.ones(2), torch.ones((), dtype=torch.int8), torch.ones(2, dtype=torch.bool)):
+            with stock():
+                expected = x * number
+            assert_same_bits(x * number, expected)
 
 
 def test_compiled_code_has_the_eager_bits(portable):

@@ -56,10 +56,10 @@ def test_neither_the_tiles_nor_a_flag_for_less_precision_changes_a_bit(monkeypat
 def test_a_cpus_own_product_of_bytes_changes_no_bit(monkeypatch):
     """Without VNNI, oneDNN is turned off, so that torch's exact loop stands in."""
     inputs, found = (learned(2, 20, 9, 9), learned(24, 20, 3, 3)), []
-    monkeypatch.setattr(torch.backends.mkldnn, "enabled", cpu_bytes._is_fast_and_exact())
     for in_bytes in (False, True):
         monkeypatch.setattr(cpu_bytes, "can_multiply", lambda *_, answer=in_bytes: answer)
-        with mock.patch.object(cpu_bytes, "multiply", wraps=cpu_bytes.multiply) as multiply:
+        flags = torch.backends.mkldnn.flags(cpu_bytes._is_fast_and_exact(), allow_tf32=None)
+        with flags, mock.patch.object(cpu_bytes, "multiply", wraps=cpu_bytes.multiply) as multiply:
             found.append(both_passes(F.conv2d, *inputs, padding=1))
         assert multiply.called == in_bytes
     assert_same_bits(*found)

@@ -25,6 +25,9 @@ _WIDEST: dict[type, torch.dtype] = {
     float: torch.float64,
     complex: torch.complex128,
 }
+_MOST_NUMBERS = 1024
+
+_numbers: dict[tuple[Any, ...], Tensor] = {}
 
 
 def for_row(form: Form, row: Row | None) -> Function:
@@ -37,7 +40,7 @@ def for_row(form: Form, row: Row | None) -> Function:
     def stock(keys: Any, *args: Any, **kwargs: Any) -> Any:
         here.suspensions += 1  # not `with`: this is the hottest path of the mode
         try:
-            return redispatch(keys, *with_tensors_for_numbers(form, args), **kwargs)
+            return redispatch(keys, *with_tensors_for_numbers(form, args, _kept), **kwargs)
         finally:
             here.suspensions -= 1
 
@@ -61,7 +64,8 @@ def for_row(form: Form, row: Row | None) -> Function:
                 if row is None or layout:
                     refuse(form.name, layout and f"for {layout} tensors")
                 elif not row.is_exact(*(inputs := form.inputs(args, kwargs))):
-                    return serve(Call(form, functools.partial(stock, keys), args, kwargs, inputs))
+                    below = functools.partial(stock, keys)
+                    return serve(Call(form, below, args, kwargs, inputs, keys))
             return stock(keys, *args, **kwargs)
 
     return kernel
@@ -84,24 +88,38 @@ def kernel_guard(*, writes: bool) -> Function:
     return torch_private.excluding_dispatch_keys(*keys)
 
 
-def with_tensors_for_numbers(form: Form, args: tuple[Any, ...]) -> Any:
-    """torch hands Python a number where the schema has a tensor, but does not take one back."""
-    for place in form.tensors[:3]:
-        if place < len(args) and type(args[place]) in _WIDEST:
-            args = (*args[:place], _as_tensor(args[place], args), *args[place + 1 :])
-    return args
-
-
-def _as_tensor(number: Any, args: tuple[Any, ...]) -> Tensor:
-    """A tensor that promotes with the others as the number would."""
+def _as_tensor(number: Any, other: Any) -> Tensor:
+    """A tensor that promotes with the other operand as the number would."""
     tensor = torch.scalar_tensor(number, dtype=_WIDEST[type(number)], device="cpu")
-    other = args[0] if isinstance(args[0], Tensor) else args[1]
     # Beside a tensor that has dimensions and is of its kind or a higher one, its width is ignored.
     has_dims = isinstance(other, Tensor) and other.dim()
     if has_dims and type(number) is float and other.dtype.is_floating_point:
         return tensor
     dtype = torch.result_type(other, number)
     return tensor if has_dims and dtype == other.dtype else tensor.to(dtype)
+
+
+def _kept(number: Any, other: Any) -> Tensor:
+    """As `_as_tensor`, which takes longer than a small operator. Only stock kernels see these."""
+    if not isinstance(other, Tensor):
+        return _as_tensor(number, other)
+    key = repr(number), other.dtype, not other.dim(), torch.get_default_dtype()
+    if (tensor := _numbers.get(key)) is None:
+        if len(_numbers) >= _MOST_NUMBERS:
+            _numbers.clear()
+        tensor = _as_tensor(number, other)
+        if type(tensor) is Tensor and tensor.is_cpu:  # while shapes are traced, it has no value
+            _numbers[key] = tensor
+    return tensor
+
+
+def with_tensors_for_numbers(form: Form, args: Any, as_tensor: Function = _as_tensor) -> Any:
+    """torch hands Python a number where the schema has a tensor, but does not take one back."""
+    for place in form.tensors[:3]:
+        if place < len(args) and type(args[place]) in _WIDEST:
+            other = args[0] if isinstance(args[0], Tensor) else args[1]
+            args = (*args[:place], as_tensor(args[place], other), *args[place + 1 :])
+    return args
 
 
 def for_composite(form: Form, function: Function, removed: threading.Event) -> Function:

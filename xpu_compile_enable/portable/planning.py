@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import Any
 
@@ -23,14 +22,15 @@ def with_plans(function: Function) -> Function:
 
     @functools.cache
     def on(device: str, route: str) -> Function:
-        name, guard = f"portable {id(function)}", contextlib.nullcontext
-        return planned(lambda *given: function(*given[:-1]), name, device, route, guard, _as_now)
+        name = f"portable {id(function)}"
+        return planned(lambda *given: function(*given[:-1]), name, device, route, None, _as_now)
 
     def run(*inputs: Any) -> Any:
         first = inputs[0]
         if not (isinstance(first, Tensor) and (first.is_cuda or first.is_xpu)):
             return function(*inputs)
-        return on(first.device.type, routes.chosen)(*inputs, torch.get_default_dtype())
+        device = "cuda" if first.is_cuda else "xpu"
+        return on(device, routes.chosen)(*inputs, torch.get_default_dtype())
 
     return run
 

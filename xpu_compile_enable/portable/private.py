@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from typing import Any
 
 import torch
@@ -33,6 +34,7 @@ def schema(name: str) -> Any:
     return _handle(name).schema()
 
 
+@functools.cache
 def redispatcher(name: str) -> Function:
     """A function that calls the overload with the key set that is its first argument."""
     return _handle(name).redispatch_boxed

@@ -19,6 +19,7 @@ class Call(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     inputs: tuple[Any, ...]  # all of them, in the schema's order
+    keys: Any = None  # the dispatch keys below ours
 
     def by_name(self) -> dict[str, Any]:
         return dict(zip(self.form.names, self.inputs))

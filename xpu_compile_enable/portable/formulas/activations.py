@@ -7,6 +7,7 @@ import math
 import torch
 from torch import Tensor
 
+from .. import private
 from ..rows import Call
 from ..suspension import suspended
 from .precision import pointwise, widened
@@ -16,9 +17,10 @@ _GELU_SLOPE, _GELU_CUBIC = 1.5957691216057308, 0.044715  # the slope is the root
 
 
 def relu(call: Call) -> Tensor:
-    (x,), outs = call.inputs, {name: call.kwargs[name] for name in call.form.outs}
-    with suspended():  # unlike the stock relu, this leaves no zero negative on any device
-        return (torch.threshold_ if call.form.in_place else torch.threshold)(x, 0, 0, **outs)
+    """Unlike the stock relu, the stock threshold leaves no zero negative on any device."""
+    threshold = private.redispatcher(call.form.name.replace("relu", "threshold"))
+    with suspended():
+        return threshold(call.keys, *call.args, 0, 0, **call.kwargs)
 
 
 def is_threshold_of_zero(x: Tensor, threshold: float, _value: float) -> bool:

@@ -21,6 +21,7 @@ from .. import stream
 from ..kernels import kernel_guard
 from ..numerics import sums
 from ..planning import with_plans
+from .composites import with_one_batch
 from .precision import by_rows, elementwise, wide, working
 from .products import matrices
 from .reductions import share, times, weight
@@ -52,8 +53,7 @@ def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *opti
         return attention_math.attend(query, key, value, mask, *options)
     if grouped:
         tensors[1:] = [t.repeat_interleave(query.shape[-3] // t.shape[-3], -3) for t in tensors[1:]]
-    batch = torch.broadcast_tensors(*[t[..., :0, :0] for t in tensors])[0].shape[:-2]
-    query, key, value = (t.expand(*batch, -1, -1) for t in tensors)
+    query, key, value = with_one_batch(*tensors)
     if mask is not None:
         mask = mask.expand(*mask.shape[:-2], query.shape[-2], key.shape[-2])
     if dropout:

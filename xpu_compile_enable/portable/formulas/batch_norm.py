@@ -11,7 +11,7 @@ from ...runtime.memory import unfilled_anywhere
 from ..numerics import sums
 from .norms import Maybe, along_normal, inverse_spread, normalised, projected, spread, statistics
 from .precision import elementwise, wide
-from .reductions import times
+from .reductions import share, times
 
 
 def _by_channel(x: Tensor) -> tuple[list[int], list[int]]:
@@ -71,7 +71,8 @@ def backward(grad: Tensor, x: Tensor, weight: Maybe, *options: Any) -> tuple[May
     of_weight, of_bias = sums.along(along_normal(*saved, grad), dims), sums.along(grad, dims)
     factor, count = _factor(scale, weight, shape), x.numel() // max(x.shape[1], 1)
     if is_training:
-        of_x = projected(*saved, grad, of_bias / count, of_weight / count, factor, dtype=x.dtype)
+        means = share(of_bias, count), share(of_weight, count)
+        of_x = projected(*saved, grad, *means, factor, dtype=x.dtype)
     else:
         of_x = times(grad, factor, dtype=x.dtype)
     dtype = (x if weight is None else weight).dtype

@@ -29,9 +29,18 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
         return matmul(a[None], b).squeeze(-2)
     if b.dim() == 2:
         return _by_rows(a, lambda rows: rows.mm(b))
-    batch = torch.broadcast_tensors(a[..., :0, :0], b[..., :0, :0])[0].shape[:-2]
-    left, right = (x.expand(*batch, -1, -1).reshape(batch.numel(), *x.shape[-2:]) for x in (a, b))
+    a, b = with_one_batch(a, b)
+    batch = a.shape[:-2]
+    left, right = (x.reshape(batch.numel(), *x.shape[-2:]) for x in (a, b))
     return left.bmm(right).unflatten(0, batch)
+
+
+def with_one_batch(*matrices: Tensor) -> Sequence[Tensor]:
+    """Broadcast all dimensions but the last two."""
+    if all(each.shape[:-2] == matrices[0].shape[:-2] for each in matrices[1:]):
+        return matrices
+    batch = torch.broadcast_tensors(*[each[..., :0, :0] for each in matrices])[0].shape[:-2]
+    return [each.expand(*batch, -1, -1) for each in matrices]
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -81,7 +81,8 @@ def _spread(
     """The transpose of `_correlate`."""
     by_output = weight.unflatten(0, (groups, -1)).transpose(1, 2)
     if max(window.stride) == 1:
-        flipped = by_output.flip([*range(3, by_output.dim())]).flatten(0, 1)
+        long = [dim for dim, size in enumerate(window.size, 3) if size > 1]
+        flipped = (by_output.flip(long) if long else by_output).flatten(0, 1)
         padding = [span - 1 - pad for span, pad in zip(window.spans, window.padding)]
         return _correlate(maps, flipped, bias, result, window._replace(padding=padding), groups)
     ones, channels_last = [1] * len(window.size), looks_channels_last(result)

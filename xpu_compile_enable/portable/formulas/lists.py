@@ -54,7 +54,8 @@ def _is_one_step(in_place: bool, given: dict[str, Any]) -> bool:
             type(number) in (int, float) and abs(number) < _LARGEST for number in others
         )
     is_float32 = is_float32 and {tensor.dtype for tensor in first} == {torch.float32}
-    is_plain = is_float32 and given.get("alpha", 1) == 1
+    # On the CPU, the stock kernel would call ours for each tensor.
+    is_plain = is_float32 and not first[0].is_cpu and given.get("alpha", 1) == 1
     return is_plain and not (in_place and _depend_on_each_other(first, other))
 
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...primitives.selection import stable_order
@@ -54,7 +54,7 @@ def nms(boxes: Tensor, scores: Tensor, threshold: float) -> Tensor:
     while len(waiting):
         block, sides = waiting[:size], boxes[waiting].T.contiguous()
         overlaps = _overlap(*sides[:, :size, None], *sides) > threshold
-        winners = torch.tensor(_unsuppressed(overlaps[:, :size].cpu().numpy()), device=block.device)
+        winners = torch.tensor(_unsuppressed(overlaps[:, :size]), device=block.device)
         kept.append(block[winners])
         if len(waiting) <= size:
             break
@@ -71,10 +71,15 @@ def _overlap(*sides: Tensor) -> Tensor:
     return width * height / (areas[0] + areas[1] - width * height)
 
 
-def _unsuppressed(overlaps: np.ndarray) -> list[int]:
-    winners, is_suppressed = [], np.zeros(len(overlaps), bool)
-    for box, row in enumerate(overlaps):
-        if not is_suppressed[box]:
+def _unsuppressed(overlaps: Tensor) -> list[int]:
+    """The host goes through the boxes, with a bit for each pair."""
+    with suspended():
+        by_byte = F.pad(overlaps, (0, -len(overlaps) % 8)).contiguous().view(torch.int64)
+        # The product moves the lowest bit of each of a word's bytes into its highest byte.
+        rows = (by_byte * 0x0102040810204080 >> 56 & 255).to(torch.uint8).cpu().numpy()
+    winners, suppressed = [], 0
+    for box in range(len(rows)):
+        if not suppressed >> box & 1:
             winners.append(box)
-            is_suppressed |= row
+            suppressed |= int.from_bytes(rows[box].tobytes(), "little")
     return winners

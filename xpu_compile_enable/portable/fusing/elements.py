@@ -10,6 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from ...runtime.memory import unfilled_strided
 from ...runtime.routes import Primitive
 from ...runtime.tensors import memory_order, slices
 from ..routes import route_for
@@ -59,45 +60,55 @@ def run_on_lists(function: Any, calls: Sequence[Operands], in_place: bool) -> di
 
     A result is like its call's first operand, or is that operand itself.
     """
-    groups, results = collections.defaultdict(list), {}
+    groups = collections.defaultdict(list)
+    results: dict[int, Tensor] = {}
     for place, operands in enumerate(calls):
-        if likeness := _likeness(operands):
-            groups[likeness].append(place)
-    for places in groups.values():
+        groups[_likeness(operands)].append(place)
+    for likeness, places in groups.items():
         operands = calls[places[0]]
+        if not (likeness and _can_share_launches(operands)):
+            continue
         first, route = operands[0], route_for(operands[0])
         step = Step(function, (), torch.float32, first.dtype)
         if route == "torch" or not can_fuse(step, operands, first.device):
             continue
-        for part in slices(len(places), CALLS_IN_A_LAUNCH):
-            firsts = {place: calls[place][0] for place in places[part]}
-            made = {
-                p: x if in_place else layouts.result_for([x], x.dtype) for p, x in firsts.items()
-            }
-            flat = [value for place, result in made.items() for value in (result, *calls[place])]
-            if _MANY.only_with_triton(route, *flat, len(operands), step):
-                results.update(made)
+        made = [calls[place][0] for place in places]
+        if not in_place:
+            made = [unfilled_strided((*x.shape,), x.stride(), x.dtype, first.device) for x in made]
+        flat = [value for place, result in zip(places, made) for value in (result, *calls[place])]
+        if _MANY.only_with_triton(route, *flat, len(operands), step):
+            results.update(zip(places, made))
     return results
 
 
 def _likeness(operands: Operands) -> tuple[Any, ...] | None:
-    """What the calls of one launch share. None for a call that needs a launch of its own."""
+    """What the calls of one launch share. This runs for each tensor, so it asks little."""
     first = operands[0]
-    if not (isinstance(first, Tensor) and first.dim() and first.is_floating_point()):
+    if not (isinstance(first, Tensor) and 0 < first.numel() < 2**31):
+        return None
+    shape, is_contiguous = first.shape, first.is_contiguous()
+    if not (shape and (is_contiguous or memory_order(first) is not None)):
         return None
     found: list[Any] = []
-    shape, strides = first.shape, first.stride()
     for operand in operands:
         if not isinstance(operand, Tensor):
             found.append(type(operand))
             continue
-        is_full = operand is first or (operand.shape == shape and operand.stride() == strides)
-        is_aligned = not operand.data_ptr() % 16  # or each alignment would compile a kernel
-        if not (is_aligned and (operand.dtype == first.dtype if is_full else not operand.dim())):
+        is_full = operand is first or (
+            operand.shape == shape
+            and (operand.is_contiguous() if is_contiguous else operand.stride() == first.stride())
+        )
+        if (not is_full and operand.dim()) or operand.data_ptr() % 16:  # each alignment compiles
             return None
         found.append((operand.dtype, operand.get_device(), is_full))
-    is_dense = first.is_contiguous() or memory_order(first) is not None
-    return (*found,) if is_dense and 0 < first.numel() < 2**31 and complex not in found else None
+    return (*found,)
+
+
+def _can_share_launches(operands: Operands) -> bool:
+    first = operands[0]
+    full = (each for each in operands if isinstance(each, Tensor) and each.dim())
+    has_one_dtype = all(tensor.dtype == first.dtype for tensor in full)
+    return first.is_floating_point() and has_one_dtype and complex not in map(type, operands)
 
 
 def _triton() -> ModuleType:

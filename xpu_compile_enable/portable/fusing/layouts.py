@@ -6,6 +6,7 @@ import enum
 import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -20,7 +21,10 @@ class Kind(enum.Enum):
 
 
 def result_for(tensors: list[Tensor], dtype: torch.dtype) -> Tensor:
-    shape = torch.broadcast_tensors(*tensors)[0].shape if len(tensors) > 1 else tensors[0].shape
+    try:
+        shape = torch.Size(np.broadcast_shapes(*[tensor.shape for tensor in tensors]))
+    except ValueError:  # torch's own has the usual error, but would be a step of each plan
+        shape = torch.broadcast_tensors(*tensors)[0].shape
     if (like := _leader(tensors, shape)) is not None:
         return unfilled_strided((*shape,), like.stride(), dtype, like.device)
     return unfilled_anywhere(shape, dtype, tensors[0].device)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import ctypes
 import functools
 import threading
+from array import array
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -171,7 +172,7 @@ class _Tracer(private.dispatch_mode()):  # type: ignore[misc]
         number = value.item() if isinstance(value, Tensor) else value
         if dtype != torch.float32:
             return f"tl.full([1], {int(number)}, {_type(dtype)})"
-        return f"as_float(tl.full([1], {bits_of(number)}, tl.int32))"
+        return f"as_float(tl.full([1], {bits_of([number])[0]}, tl.int32))"
 
     def _name(self, tensor: Tensor) -> str:
         if id(tensor) not in self._known:
@@ -196,6 +197,6 @@ def _type(of: Tensor | torch.dtype) -> str:
     return f"tl.{_TYPES[dtype]}"
 
 
-def bits_of(number: float) -> int:
+def bits_of(numbers: Sequence[float]) -> list[int]:
     """Those of the nearest float32. As text or as an argument, Triton might round it otherwise."""
-    return ctypes.c_int32.from_buffer(ctypes.c_float(number)).value
+    return array("i", array("f", numbers).tobytes()).tolist()

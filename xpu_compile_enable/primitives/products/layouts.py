@@ -17,6 +17,7 @@ from ...runtime.tuning import blocks
 from .rules import Sliding
 
 RUN = 64  # bytes
+SCALES_ALIGNED = 32  # the lines' scales come before the bytes, padded to a multiple of this
 _MOST_ELEMENTS = 2**31 - 2**16  # the kernels count in int32
 
 
@@ -75,6 +76,10 @@ class Lines(NamedTuple):
         return math.prod(axis.length for axis in self.axes)
 
     @property
+    def total(self) -> int:
+        return self.rows * self.pixels
+
+    @property
     def runs(self) -> int:
         return blocks(self.factor.shape[2] * self.folded, RUN)
 
@@ -130,7 +135,7 @@ def _can_flatten(tensor: Tensor) -> bool:
 
 
 def fit_int32(both: Sequence[Lines], result: Tensor) -> bool:
-    planes = (each.rows * each.pixels * each.runs * RUN for each in both)
+    planes = (each.total * each.runs * RUN for each in both)
     return max(planes) < _MOST_ELEMENTS and can_be_indexed(result, *[n.factor for n in both])
 
 

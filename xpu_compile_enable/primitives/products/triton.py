@@ -11,7 +11,7 @@ from ...runtime.matrix_units import twice_the_registers
 from ...runtime.memory import unfilled
 from ...runtime.tuning import Tuning, blocks
 from . import triton_bytes, triton_cutting, triton_floats, variants
-from .layouts import RUN, Lines, innermost, three
+from .layouts import RUN, SCALES_ALIGNED, Lines, innermost, three
 from .rules import Precision, Sliding
 from .variants import Access, Cutting, Sharing, Variant
 
@@ -44,9 +44,9 @@ _INFINITIES = Tuning(nvidia=dict(SIDE=32, num_warps=4), intel=dict(SIDE=16, num_
 
 class _Bytes(NamedTuple):
     lines: Lines
-    digits: Tensor  # [digits, runs, lines, RUN]
     # For each line, or each row that was surveyed, the worth of a 1. It is negative if there is
-    # infinity or NaN. A last element starts as 0, and says whether the product met such a scale.
+    # infinity or NaN. One more starts as 0, and says whether the product met such a scale. Behind
+    # these lie the digits, as [digits, runs, lines, RUN].
     scales: Tensor
 
 
@@ -104,7 +104,7 @@ def in_bytes(
     tiles = groups * blocks(rows, settings["SIDE"]) * blocks(columns, settings["SIDE"])
     triton_floats.put_infinities(
         (min(tiles, _LOOKING_FOR_INFINITIES), 1),
-        left, right, result if bias is None else bias, result, b.scales, len(b.scales) - 1,
+        left, right, result if bias is None else bias, result, b.scales, b.lines.total,
         *_of_the_result(bias, result), *_of_the_sliding(left, right, result, sliding),
         *_pitches(right), **settings, **_registers(left),
     )  # fmt: skip
@@ -140,9 +140,9 @@ def _registers(tensor: Tensor) -> dict[str, str]:
 
 
 def _cut(lines: Lines, cutting: Cutting, survey: Tensor | None, digits: int) -> _Bytes:
-    factor, count = lines.factor, lines.rows * lines.pixels
-    out = unfilled((digits, lines.runs, count, RUN), torch.int8, factor.device)
-    scales = unfilled((count + 1,), torch.float32, factor.device)
+    factor, count = lines.factor, lines.total
+    room = (count // SCALES_ALIGNED + 1) * SCALES_ALIGNED + digits * lines.runs * count * RUN // 4
+    scales = unfilled([room], torch.float32, factor.device)
     survey, of_survey = (scales, (0, 0, 0)) if survey is None else (survey, survey.stride()[:3])
     settings = {**_CUT[cutting.access.across_rows].on(factor.device)}
     if tile := settings.pop("BYTES", 0) // factor.itemsize:
@@ -150,7 +150,7 @@ def _cut(lines: Lines, cutting: Cutting, survey: Tensor | None, digits: int) -> 
     parts = 1 if cutting.surveys else blocks(lines.runs * RUN, settings["TERMS"])
     lengths, steps, *_ = zip(*lines.axes)
     triton_cutting.cut_into_bytes(
-        (blocks(count, settings["ROWS"]) * parts, 1), factor, survey, out, scales,
+        (blocks(count, settings["ROWS"]) * parts, 1), factor, survey, scales,
         count, lines.rows if lines.is_turned else lines.pixels, int(lines.is_turned),
         factor.shape[1], *lengths[1:],
         factor.shape[2] * lines.folded, lines.folded, lines.folded_gap, lines.runs,
@@ -158,7 +158,7 @@ def _cut(lines: Lines, cutting: Cutting, survey: Tensor | None, digits: int) -> 
         DIGITS=digits, ACROSS_ROWS=cutting.access.across_rows, VECTOR=cutting.access.vector,
         SURVEYS=cutting.surveys, SLIDES=cutting.slides, FOLDS=cutting.folds, RUN=RUN, **settings,
     )  # fmt: skip
-    return _Bytes(lines, out, scales)
+    return _Bytes(lines, scales)
 
 
 def _multiply(
@@ -193,9 +193,9 @@ def _multiply(
     by_place = [n.by_place * pitch for n, pitch in zip(a.lines.axes, a.lines.axis_pitches)]
     by_tap = [n.by_tap * p for f in (a, b) for n, p in zip(f.lines.axes, f.lines.axis_pitches)]
     triton_bytes.multiply_bytes(
-        (tiles * blocks(runs, per_split), 1), a.digits, b.digits, *shared,
+        (tiles * blocks(runs, per_split), 1), *shared,
         a.lines.pitches[0], b.lines.pitches[0],
-        runs, per_split, a.lines.runs, a.digits.shape[2], b.digits.shape[2],
+        runs, per_split, a.lines.runs, a.lines.total, b.lines.total,
         *three(result.shape[3:], 1)[1:], *a.lines.taps, *by_place, *by_tap,
         DIGITS=precision.digits, RUN=RUN, SLIDES=variant.slides, IS_SPLIT=is_split,
         VECTOR=variant.result.vector, **constants, **settings, **_registers(result),

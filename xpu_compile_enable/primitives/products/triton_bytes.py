@@ -11,6 +11,7 @@ import triton.language as tl
 from ...runtime.ieee import loaded, store, unfused
 from ...runtime.lanes import LANES, as_pair, by_axis, divided, on_axis
 from ...runtime.launching import Kernel
+from .triton_cutting import digits_after
 from .triton_floats import bias_of
 
 ALIGNED = tl.constexpr(16)  # the lines of a split's levels are padded to a multiple of this
@@ -64,8 +65,8 @@ def _parts_of(
 # fmt: off
 @Kernel
 def multiply_bytes(
-    a: tl.tensor, b: tl.tensor, a_scales: tl.tensor, b_scales: tl.tensor, partial: tl.tensor,
-    bias: tl.tensor, result: tl.tensor,
+    a_scales: tl.tensor, b_scales: tl.tensor, partial: tl.tensor, bias: tl.tensor,
+    result: tl.tensor,
     zero: int, has_bias: int, groups: int, rows: int, places: int, columns: int,
     group_pitch: int, row_pitch: int, column_pitch: int, place_pitch: int,
     inner: int, is_turned: int, in_a_group: int, row_scales: int, place_scales: int,
@@ -94,8 +95,8 @@ def multiply_bytes(
         a_line += place_z * place_z_lines + place_y * place_y_lines + place_x * place_x_lines
         run, tap = divided(run, taps_z * taps_y * taps_x)
         z, y, x = by_axis(tap, taps_y, taps_x)
-    a += (a_line * RUN)[:, None] + tl.arange(0, STEP)[None, :]
-    b += (b_line * RUN)[None, :] + tl.arange(0, STEP)[:, None]
+    a = digits_after(a_scales, a_lines) + ((a_line * RUN)[:, None] + tl.arange(0, STEP)[None, :])
+    b = digits_after(b_scales, b_lines) + ((b_line * RUN)[None, :] + tl.arange(0, STEP)[:, None])
     a_plane = tl.cast(a_lines * runs_per_line, tl.int64) * RUN
     b_plane = tl.cast(b_lines * runs_per_line, tl.int64) * RUN
 

@@ -8,6 +8,15 @@ import triton.language as tl
 from ...runtime.ieee import as_bits, as_float, loaded, with_sign
 from ...runtime.lanes import LANES, as_pair, by_axis, divided, on_axis, within
 from ...runtime.launching import Kernel
+from .layouts import SCALES_ALIGNED
+
+_ALIGNED = tl.constexpr(SCALES_ALIGNED)
+
+
+@triton.jit
+def digits_after(scales: tl.tensor, lines: tl.tensor) -> tl.tensor:
+    """They share a buffer, which spares the host an allocation."""
+    return (scales + (lines // _ALIGNED + 1) * _ALIGNED).to(tl.pointer_type(tl.int8))
 
 
 # fmt: off
@@ -35,7 +44,7 @@ def _tile(
 
 @Kernel
 def cut_into_bytes(
-    values: tl.tensor, survey: tl.tensor, out: tl.tensor, scales: tl.tensor,
+    values: tl.tensor, survey: tl.tensor, scales: tl.tensor,
     lines: int, inner: int, is_turned: int, rows: int, length_y: int, length_x: int,
     terms: int, folded: int, gap: int, runs: int,
     side_z: int, side_y: int, side_x: int, step_z: int, step_y: int, step_x: int,
@@ -91,6 +100,7 @@ def cut_into_bytes(
         tl.store(scales + row, scale, (line < lines) & (pixel == 0) & (part == 0))
     tl.store(scales + lines, 0, tl.program_id(0) == 0)
 
+    out = digits_after(scales, lines)
     for step in range(part, tl.cdiv(runs * RUN, TERMS) if SURVEYS else part + 1):
         term = step * TERMS + tl.arange(0, TERMS)
         value = _tile(

@@ -36,7 +36,7 @@ def along(terms: Tensor, dims: Sequence[int], walk: Walk, divisor: int) -> Tenso
         totals = unfilled([grid.sums], torch.float32, terms.device)
         _launch(terms, totals, grid, walk, rounding, FINDS=True, ADDS=True)
     else:
-        scratch = terms.new_zeros(3, grid.sums, dtype=torch.int64)
+        scratch = unfilled([3, grid.sums], torch.int64, terms.device).zero_()
         for adds in (False, True):
             _launch(terms, scratch, grid, walk, rounding, FINDS=not adds, ADDS=adds)
         totals = rounded(scratch, rounding)
@@ -46,10 +46,9 @@ def along(terms: Tensor, dims: Sequence[int], walk: Walk, divisor: int) -> Tenso
 def survey(values: Tensor, dims: Sequence[int], walk: Walk) -> Tensor:
     grid = Grid.of(values, dims)
     assert grid
-    if walk.is_whole:
-        found = unfilled([2, grid.sums], torch.int64, values.device)
-    else:
-        found = values.new_zeros(2, grid.sums, dtype=torch.int64)
+    found = unfilled([2, grid.sums], torch.int64, values.device)
+    if not walk.is_whole:
+        found.zero_()
     _launch(values, found, grid, walk, (0, 1), FINDS=True, ADDS=False)
     first = _by_place(found, values, dims)
     return found.as_strided((2, *first.shape), (grid.sums, *first.stride()))

@@ -32,13 +32,13 @@ def planned(
     name: str,
     device: str,
     route: str,
-    guard: Callable[[], Any],
+    guard: Callable[[], Any] | None,
     repeated: Function | None = None,
 ) -> Function:
     """Wrap `function`, whose first argument is a tensor on the device, so that it gains plans.
 
     Functions that share a `name` and a `route` share their plans, so they must behave alike.
-    `guard` makes the context manager that `function` puts around its tensor operations.
+    `guard` makes the context manager that `function` puts around its tensor operations, if any.
     `repeated` is given each of torch's operators as it runs, and gives what the plan should call.
     """
     if device == "cpu" or route == "torch":  # no compiled kernel is launched, so no plan can come
@@ -62,7 +62,7 @@ def planned(
             planner = Planner(inputs, repeated)
             results, plan = planner.watch(function)
             if plan:
-                _keep(written, key, _guarded(plan, guard) if planner.computes else plan)
+                _keep(written, key, _guarded(plan, guard) if guard and planner.computes else plan)
                 calls.pop(key, None)
             else:
                 _keep(calls, key, -_CALLS_AFTER_A_FAILURE)
