@@ -307,11 +307,66 @@ def portable_accuracy() -> Rows:
             yield name, dtype, *errors, f"{over:.3f}×" if over else ""
 
 
-def portable_speed() -> Rows:
+def _on_a_gpu(row: str, figure: str = "ms") -> dict[str, tuple[float, float]]:
+    """For each case of the row, the portable mode's figure and stock's."""
+    return {
+        case.partition(": ")[2]: (found["portable"][figure], found["stock"][figure])
+        for case, found in _results("portable_gpu").items()
+        if case.startswith(f"{row}: ")
+    }
+
+
+def _pair(ours: float, stock: float, digits: int = 1) -> tuple[str, str]:
+    return f"{stock:.{digits}f}", _beside(ours, stock, digits)
+
+
+def portable_summary() -> Rows:
+    yield "Case", "Stock runs in", "Geometric mean", "Range"
+    for title, stock_runs_in, row, figure in (
+        ("Large products and convolutions", "float32, TF32 off", "layers in float32", "device_ms"),
+        ("Large products and convolutions", "bfloat16", "layers in bfloat16", "device_ms"),
+        ("Training steps", "float32, TF32 off", "steps in float32", "ms"),
+        ("Training steps", "torch's defaults", "steps with torch's defaults", "ms"),
+        ("Inference", "bfloat16", "inference in bfloat16", "ms"),
+        ("Inference in a captured graph", "bfloat16", "captured inference in bfloat16", "ms"),
+        ("Peak memory of a step", "float32, TF32 off", "steps in float32", "MiB"),
+    ):
+        ratios = [ours / stock for ours, stock in _on_a_gpu(row, figure).values()]
+        ratios = [ratio for ratio in ratios if ratio > 0.05]  # or stock's kernel is absurd
+        mean = statistics.geometric_mean(ratios)
+        yield title, stock_runs_in, f"{mean:.2f}×", f"{min(ratios):.2f} to {max(ratios):.2f}"
+
+
+def portable_steps() -> Rows:
+    yield (
+        "Model", "TF32 off: stock", "portable", "Defaults: stock", "portable",
+        "Device: stock", "portable", "MiB: stock", "portable",
+    )  # fmt: skip
+    exact, defaults = _on_a_gpu("steps in float32"), _on_a_gpu("steps with torch's defaults")
+    others = [_on_a_gpu("steps in float32", figure) for figure in ("device_ms", "MiB")]
+    for name in exact:
+        yield name, *(cell for each in (exact, defaults, *others) for cell in _pair(*each[name], 0))
+
+
+def portable_inference() -> Rows:
+    yield "Model and batch", "Eager: stock", "portable", "Captured: stock", "portable"
+    captured = _on_a_gpu("captured inference in bfloat16")
+    for name, eager in _on_a_gpu("inference in bfloat16").items():
+        yield name, *_pair(*eager), *(_pair(*captured[name]) if name in captured else ("", ""))
+
+
+def portable_layers() -> Rows:
+    yield "Layer", "float32: stock", "portable", "bfloat16: stock", "portable"
+    wide, half = (_on_a_gpu(f"layers in {dtype}", "device_ms") for dtype in ("float32", "bfloat16"))
+    for name in wide:
+        yield name, *_pair(*wide[name], 2), *_pair(*half[name], 2)
+
+
+def portable_on_the_cpu() -> Rows:
     yield "Model", "Stock step, s", "Portable"
     seconds = {
         name.partition(": ")[2]: {mode: figures["ms"] / 1000 for mode, figures in row.items()}
-        for name, row in _results("portable_speed").items()
+        for name, row in _results("portable_cpu").items()
     }
     for name, row in seconds.items():
         yield name, f"{row['stock']:.1f}", _beside(row["portable"], row["stock"], 1)
@@ -344,7 +399,11 @@ TABLES = {
         compare_cost,
         portable_bits,
         portable_accuracy,
-        portable_speed,
+        portable_summary,
+        portable_steps,
+        portable_inference,
+        portable_layers,
+        portable_on_the_cpu,
     )
 }
 

@@ -92,6 +92,20 @@ def test_a_long_sum_with_its_further_digit(device, monkeypatch, dtype):
     )
 
 
+@pytest.mark.parametrize("splits", [3, 10])
+@pytest.mark.parametrize("is_channels_last", [False, True])
+def test_the_count_of_splits_changes_no_bit(device, monkeypatch, splits, is_channels_last):
+    monkeypatch.setattr(variants, "count_splits", lambda _, tiles, runs: min(splits, runs))
+    maps, weight = learned(1, 130, 3, 3).detach(), learned(19, 130, 2, 2).detach()
+    maps = maps.contiguous(memory_format=torch.channels_last) if is_channels_last else maps
+    require_the_plain_bits(device, F.conv2d, maps, weight, learned(19).detach())
+
+
+def test_wide_tiles_and_long_lines(device):
+    a, b = (learned(rows, 1030, dtype=torch.bfloat16).detach() for rows in (3, 72))
+    require_the_plain_bits(device, F.linear, a, b)
+
+
 def test_a_sum_too_long_for_int32(device, monkeypatch):
     """Each digit is large and of one sign, so that a level's sum is too."""
     if device == "cpu":

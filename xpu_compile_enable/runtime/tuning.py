@@ -12,8 +12,8 @@ FEW_CHANNELS = 16
 class Tuning:
     """A kernel's block sizes and warps.
 
-    The settings for NVIDIA are tuned on an H100, except those of the portable mode. Those for Intel
-    are chosen so that ocloc reports no register spills, and are not tuned for speed.
+    The settings for NVIDIA are tuned on an H100. Those for Intel are chosen so that ocloc reports
+    no register spills, and are not tuned for speed.
     """
 
     def __init__(self, *, nvidia: dict[str, int], intel: dict[str, int]) -> None:

@@ -8,6 +8,7 @@ none, this is a batch of matrix products. With some, it is a convolution or its 
 `in_bytes` cuts the factors into bytes, whose products it sums exactly, as `rules.py` says.
 `in_order` adds the terms in float32, one after another. Both write to a result of any layout and
 floating-point type, and their two forms give the same bits. Neither factor may be empty.
+`add_patches` finishes a transposed convolution that has a stride.
 """
 
 from __future__ import annotations

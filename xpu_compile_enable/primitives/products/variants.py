@@ -34,7 +34,7 @@ _TUNED: dict[tuple[Precision, int], tuple[dict[str, int], int]] = {
     (Precision(4, 4), _USUAL): (dict(num_stages=2, maxnreg=168), 3),
 }
 _UNTUNED: tuple[dict[str, int], int] = {}, 3
-_PROCESSORS = 132  # those of an H100
+_PROCESSORS = 132  # those of an H100, which stands for any GPU
 # In a program's time on a full GPU: that on an idle one, and how long the last ones run on.
 _ALONE, _TAIL = 0.55, 0.25
 # In the time of one run: to launch the kernel that joins splits, and to join a GPU's fill of them.
