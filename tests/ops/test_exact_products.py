@@ -57,6 +57,11 @@ CONVOLUTIONS = {
     "one place": (F.conv2d, (20, 3, 2, 4), (24, 3, 2, 4)),
     "depthwise": (partial(F.conv2d, padding=2, groups=8), (2, 8, 5, 4), (8, 1, 5, 5)),
     "volumes": (partial(F.conv3d, padding=1), (2, 3, 2, 3, 4), (3, 3, 2, 2, 2)),
+    "a tap beyond": (
+        partial(F.conv_transpose1d, padding=2, output_padding=1, dilation=2),
+        (1, 32, 2),
+        (32, 1, 2),
+    ),
     "transposed": (partial(F.conv_transpose1d, stride=2), (2, 18, 9), (18, 18, 3)),
 }
 
@@ -67,7 +72,8 @@ def test_a_convolution(device, name, is_channels_last):
     convolve, maps, weight = CONVOLUTIONS[name]
     maps = learned(*maps).detach()
     maps = maps.movedim(1, -1).contiguous().movedim(-1, 1) if is_channels_last else maps
-    inputs = maps.requires_grad_(), learned(*weight), learned(weight[0])
+    inputs = maps.requires_grad_(), learned(*weight)
+    inputs += (learned(convolve(*inputs).shape[1]),)
     require_the_plain_bits(device, convolve, *inputs)
 
 

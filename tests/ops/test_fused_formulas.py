@@ -111,6 +111,10 @@ def test_an_operand_that_is_spread_or_lies_otherwise(kernels_of, shape):
     assert "fused_lerp" in kernels_of(lambda a, b: torch.lerp(a, b, 0.3), x, other)
 
 
+def test_more_dimensions_than_numpy_has(kernels_of):
+    assert "fused_tanh" in kernels_of(torch.tanh, EDGES.view(-1, *[1] * 40))
+
+
 def test_a_formula_that_reads_a_table_stays_plain(kernels_of):
     assert not any("sin" in name for name in kernels_of(torch.sin, with_edges()))
 

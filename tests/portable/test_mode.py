@@ -157,6 +157,8 @@ def test_a_number_keeps_its_value_and_type_whatever_it_has_met_before(portable):
     with FakeTensorMode():
         torch.ones(2) * 0.123
     assert (torch.ones(2) * 0.123).tolist() == [torch.tensor(0.123).item()] * 2
+    torch.ops.aten.add_.Tensor(0.5, torch.tensor(5.0))
+    assert torch.tensor(1.0) * 0.5 == 0.5
     for number in (0.0, -0.0, 0, False, 1, True, 1.0):
         for x in (torch.ones(2), torch.ones((), dtype=torch.int8), torch.ones(2, dtype=torch.bool)):
             with stock():
@@ -197,6 +199,13 @@ def test_autocast_picks_the_same_dtype_everywhere(name, gpu, request):
     request.getfixturevalue("portable")
     for dtype in (torch.bfloat16, None):
         assert_same_bits(under_autocast("cpu", dtype), under_autocast(gpu, dtype))
+
+
+def test_under_autocast_a_nested_tensor_still_reaches_its_own_kernel(portable):
+    rows = torch.nested.nested_tensor([torch.ones(2, 8), torch.ones(3, 8)], layout=torch.jagged)
+    with torch.autocast("cpu", torch.bfloat16):
+        found = F.linear(rows, torch.ones(4, 8), torch.ones(4)).values()
+    assert found.dtype == torch.bfloat16 and found.tolist() == [[9] * 4] * 5
 
 
 def test_a_scalar_is_rounded_as_late_and_a_zero_is_signed_alike_everywhere(portable):

@@ -149,3 +149,9 @@ def test_so_does_a_crowded_slot_and_it_alone(monkeypatch):
     monkeypatch.setattr(totals.plain, "ROOM", 4)
     terms, slots = torch.tensor([1.5] * 64 + [1, -1, 2**-58]), torch.tensor([0] * 64 + [1] * 3)
     assert torch.zeros(2).index_add(0, slots, terms).tolist() == [96, 2**-58]
+
+
+def test_a_sum_whose_last_tile_would_pass_int32_gets_no_kernel():
+    lengths = 2**31 - 2**17, 2**31 - 1
+    grids = [totals.Grid.of(torch.empty(length, device="meta"), [0]) for length in lengths]
+    assert [grid is None for grid in grids] == [False, True]

@@ -8,6 +8,7 @@ from support.portable import assert_same_bits, both_passes, rows_that_serve, sto
 from torchvision import ops
 from torchvision.transforms import v2
 
+from xpu_compile_enable.primitives import box_totals
 from xpu_compile_enable.primitives.boxes import plain_samples
 
 pytestmark = pytest.mark.usefixtures("portable")
@@ -78,6 +79,13 @@ def test_a_box_does_not_see_the_other_boxes(monkeypatch):
     together = ops.roi_align(maps, [boxes], 2)
     alone = [ops.roi_align(maps, [box[None]], 2) for box in boxes]
     assert_same_bits(torch.cat(alone), together)
+
+
+def test_the_gradient_of_boxes_is_the_same_in_pieces_of_any_size(monkeypatch):
+    maps, boxes = torch.randn(2, 3, 9, 8, requires_grad=True), torch.rand(20, 4).cumsum(1) * 3
+    whole = both_passes(ops.roi_align, maps, [boxes[:0], boxes], 2)
+    monkeypatch.setattr(box_totals.plain, "_TAPS_AT_ONCE", 100)
+    assert_same_bits(both_passes(ops.roi_align, maps, [boxes[:0], boxes], 2), whole)
 
 
 def test_transforms_of_bytes(gpu):

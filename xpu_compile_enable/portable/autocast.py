@@ -64,10 +64,15 @@ RULES: dict[str, Rule] = {
 }
 
 
+def _is_special(value: Any) -> bool:
+    """Whether it is a tensor for which the dispatcher may have another kernel."""
+    return isinstance(value, Tensor) and (value.is_nested or not torch_private.is_ordinary(value))
+
+
 def kernel_for(form: Form, device: str, composite: Function | None) -> Function:
-    """If the operator is a composite of ours, that kernel is called without the dispatcher."""
+    """If the operator is a composite of ours, plain tensors reach that kernel directly."""
     rule = RULES[form.name]
-    operator = functools.cache(lambda: composite or torch_private.find_operator(form.name))
+    operator = functools.cache(lambda: torch_private.find_operator(form.name))
     without_autocast = torch_private.excluding_dispatch_keys(AUTOCAST_KEYS[device])
     no_torch_function = torch_private.torch_function_guard()
     is_on_device = attrgetter(f"is_{device}")
@@ -85,9 +90,8 @@ def kernel_for(form: Form, device: str, composite: Function | None) -> Function:
     def kernel(*args: Any, **kwargs: Any) -> Any:
         with without_autocast(), no_torch_function():
             dtype = rule(device, filter(is_cast, args))
-            results = operator()(
-                *with_tensors_for_numbers(form, (*cast([*args], dtype),)), **kwargs
-            )
+            call = composite if composite and not any(map(_is_special, args)) else operator()
+            results = call(*with_tensors_for_numbers(form, (*cast([*args], dtype),)), **kwargs)
             if not rounds_back:
                 return results
             if isinstance(results, Tensor):

@@ -118,7 +118,8 @@ def with_tensors_for_numbers(form: Form, args: Any, as_tensor: Function = _as_te
     for place in form.tensors[:3]:
         if place < len(args) and type(args[place]) in _WIDEST:
             other = args[0] if isinstance(args[0], Tensor) else args[1]
-            args = (*args[:place], as_tensor(args[place], other), *args[place + 1 :])
+            make = _as_tensor if form.in_place and not place else as_tensor  # that one is written
+            args = (*args[:place], make(args[place], other), *args[place + 1 :])
     return args
 
 

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from ..runtime.memory import unfilled_anywhere
 from ..runtime.routes import Primitive, is_capturing
-from ..runtime.tensors import slices
+from ..runtime.tensors import MOST_ELEMENTS, slices
 from .refusing import NoPortableForm
 from .routes import route_for
 from .suspension import suspended
@@ -103,7 +103,7 @@ def uniforms(key: int, shape: Sequence[int], places: Places, device: torch.devic
     """`uniform` of the words at those places."""
     result = unfilled_anywhere(shape, torch.float32, device)
     with suspended():
-        route = route_for(result) if 0 < result.numel() < 2**31 - 2**16 else "torch"
+        route = route_for(result) if 0 < result.numel() < MOST_ELEMENTS else "torch"
         return (
             _plain_uniforms(result, key, places)
             if route == "torch"

@@ -12,6 +12,7 @@ from .._core import torch_private
 FLOATS = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 INTEGERS = (torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64)
 MAX_PIXELS = 2**31 - 2**12  # of one channel of one image: kernels and sort keys count in int32
+MOST_ELEMENTS = 2**31 - 2**16  # for a kernel that counts in int32, and rounds up to whole tiles
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 
 

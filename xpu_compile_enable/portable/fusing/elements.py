@@ -12,7 +12,7 @@ from torch import Tensor
 
 from ...runtime.memory import unfilled_strided
 from ...runtime.routes import Primitive
-from ...runtime.tensors import memory_order, slices
+from ...runtime.tensors import MOST_ELEMENTS, memory_order, slices
 from ..routes import route_for
 from . import checking, layouts
 from .checking import can_fuse
@@ -30,7 +30,8 @@ def run(step: Step, operands: Operands, device: torch.device) -> Tensor:
     route = route_for(tensors[0])
     if route != "torch" and can_fuse(step, operands, device):
         result = layouts.result_for(tensors, step.result)
-        if 0 < result.numel() < 2**31 and _ONE.only_with_triton(route, result, step, *operands):
+        fits = 0 < result.numel() < MOST_ELEMENTS
+        if fits and _ONE.only_with_triton(route, result, step, *operands):
             return result
     large = [tensor for tensor in tensors if tensor.dim()]
     if device.type == "cpu" and large and large[0].numel() > 2 * _PIECE and _fill_alike(large):
@@ -84,7 +85,7 @@ def run_on_lists(function: Any, calls: Sequence[Operands], in_place: bool) -> di
 def _likeness(operands: Operands) -> tuple[Any, ...] | None:
     """What the calls of one launch share. This runs for each tensor, so it asks little."""
     first = operands[0]
-    if not (isinstance(first, Tensor) and 0 < first.numel() < 2**31):
+    if not (isinstance(first, Tensor) and 0 < first.numel() < MOST_ELEMENTS):
         return None
     shape, is_contiguous = first.shape, first.is_contiguous()
     if not (shape and (is_contiguous or memory_order(first) is not None)):

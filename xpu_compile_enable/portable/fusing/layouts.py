@@ -21,9 +21,9 @@ class Kind(enum.Enum):
 
 
 def result_for(tensors: list[Tensor], dtype: torch.dtype) -> Tensor:
-    try:
+    try:  # torch's own would be a step of each plan
         shape = torch.Size(np.broadcast_shapes(*[tensor.shape for tensor in tensors]))
-    except ValueError:  # torch's own has the usual error, but would be a step of each plan
+    except (ValueError, RuntimeError):  # the shapes do not fit, or are too long for NumPy
         shape = torch.broadcast_tensors(*tensors)[0].shape
     if (like := _leader(tensors, shape)) is not None:
         return unfilled_strided((*shape,), like.stride(), dtype, like.device)

@@ -13,7 +13,7 @@ from torch import Tensor
 from ..._core.undo import Function
 from ...runtime.memory import unfilled_anywhere
 from ...runtime.routes import Primitive
-from ...runtime.tensors import working_dtype
+from ...runtime.tensors import MOST_ELEMENTS, working_dtype
 from ..routes import route_for
 from . import checking, tracing
 from .checking import can_fuse
@@ -32,7 +32,8 @@ def run_by_rows(
     first, route = operands[0], route_for(operands[0])
     kept, width = first.dim() - len(dims), math.prod(first.shape[dim] for dim in dims)
     are_rows = bool(dims) and [*dims] == [*range(kept, first.dim())] and first.is_contiguous()
-    fits = 0 < first.numel() < 2**31 and width <= (_WIDEST_ON_INTEL if first.is_xpu else _WIDEST)
+    widest = _WIDEST_ON_INTEL if first.is_xpu else _WIDEST
+    fits = 0 < first.numel() < MOST_ELEMENTS and width <= widest
     step = Step(function, ((-1,), torch.float32), working_dtype(first), dtype)
     if route != "torch" and are_rows and fits and can_fuse(step, operands, first.device):
         trace, shape = (

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
+from ...runtime.tensors import MOST_ELEMENTS
 from ...runtime.tuning import FEW_CHANNELS
 from ..boxes import Pooling, Rule
 from ..totals.rules import ROOM
@@ -46,7 +47,7 @@ def pool_backward(
 def _has_kernel(values: Tensor, rois: Tensor, shape: Sequence[int], pooling: Pooling) -> bool:
     sizes = torch.Size(shape).numel(), len(rois) * max(shape[1] * pooling.rows * pooling.columns, 5)
     is_roi_align = pooling.rule == Rule.ALIGN and not pooling.position_sensitive
-    return is_roi_align and values.dtype != torch.float64 and max(sizes) < 2**31 - 2**16
+    return is_roi_align and values.dtype != torch.float64 and max(sizes) < MOST_ELEMENTS
 
 
 def _triton() -> ModuleType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -12,6 +13,8 @@ from .. import totals
 from ..boxes import Pooling, Rule
 from ..boxes.plain import stack_planes
 from ..boxes.plain_samples import Bins, Taps
+
+_TAPS_AT_ONCE = 2**21  # of a gradient
 
 
 def pool(maps: Tensor, rois: Tensor, pooling: Pooling, route: str = "torch") -> Tensor:
@@ -32,12 +35,13 @@ def pool(maps: Tensor, rois: Tensor, pooling: Pooling, route: str = "torch") -> 
 def pool_backward(
     grad: Tensor, rois: Tensor, pooling: Pooling, shape: Sequence[int], route: str = "torch"
 ) -> Tensor:
-    result = grad.new_zeros(shape)
-    if pieces := [*_by_whole_bins(Bins(rois.to(working_dtype(grad)), shape, pooling))]:
-        bin, pixel, weight = map(torch.cat, zip(*pieces))
-        total = _totals(result[:, 0].numel(), _by_pixel(grad), pixel, bin, weight, route)
-        result.movedim(1, -1).copy_(total.view_as(result.movedim(1, -1)))
-    return result
+    (images, channels, *sides), rows = shape, _by_pixel(grad)
+    bins = Bins(rois.to(working_dtype(grad)), shape, pooling)
+    result = grad.new_zeros(images * math.prod(sides), channels)
+    for part, (bin, pixel, weight) in _by_whole_pixels(bins, len(result)):
+        taps = pixel - part.start, bin, weight
+        result[part] = _totals(part.stop - part.start, rows, *taps, route)
+    return result.view(images, *sides, channels).movedim(3, 1).contiguous()
 
 
 def _by_pixel(maps: Tensor) -> Tensor:
@@ -66,3 +70,19 @@ def _by_whole_bins(bins: Bins) -> Iterator[Taps]:
             if cut:
                 yield Taps(*[column[:cut] for column in piece])
     yield from waiting
+
+
+def _by_whole_pixels(bins: Bins, pixels: int) -> Iterator[tuple[slice, Taps]]:
+    """Some pixels at a time, with all their taps. Those are listed anew, to bound the memory."""
+    counts = bins.image.new_zeros(pixels)
+    for taps in _by_whole_bins(bins):
+        counts += taps.pixel.bincount(minlength=pixels)
+    sizes = (counts.cumsum(0) // _TAPS_AT_ONCE).unique_consecutive(return_counts=True)[1]
+    ends = sizes.cumsum(0).tolist()
+    for start, end in zip([0, *ends], ends):
+        pieces = []
+        for taps in _by_whole_bins(bins):
+            (kept,) = ((taps.pixel >= start) & (taps.pixel < end)).nonzero(as_tuple=True)
+            pieces.append([column[kept] for column in taps])
+        if pieces:
+            yield slice(start, end), Taps(*map(torch.cat, zip(*pieces)))

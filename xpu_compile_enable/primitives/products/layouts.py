@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from ...runtime.tensors import MOST_ELEMENTS
 from ...runtime.tuning import blocks
 from .rules import Sliding
 
 RUN = 64  # bytes
 SCALES_ALIGNED = 32  # the lines' scales come before the bytes, padded to a multiple of this
-_MOST_ELEMENTS = 2**31 - 2**16  # the kernels count in int32
 
 
 def three(values: Sequence[int], rest: int) -> tuple[int, ...]:
@@ -120,12 +120,13 @@ def as_matrices(
     sides, taps, places = (each.shape[3:] for each in (left, right, result))
     if not sides or any(sliding.padding):
         return None
-    if taps.numel() == 1 and places == sides:
+    if taps.numel() == 1 and places == sides and max(sliding.steps) == 1:
         a, out = left.transpose(1, 2), result.transpose(1, 2)
-        if _can_flatten(a) and _can_flatten(out) and max(sliding.steps) == 1:
+        if _can_flatten(a) and _can_flatten(out):
             return a.flatten(2).mT, right.flatten(2), out.flatten(2).mT
-    elif places.numel() == 1 and taps == sides and _can_flatten(left) and _can_flatten(right):
-        return left.flatten(2), right.flatten(2), result.flatten(2)
+    elif places.numel() == 1 and taps == sides and max(sliding.gaps) == 1:
+        fits = _can_flatten(left) and _can_flatten(right)
+        return (left.flatten(2), right.flatten(2), result.flatten(2)) if fits else None
     return None
 
 
@@ -136,11 +137,11 @@ def _can_flatten(tensor: Tensor) -> bool:
 
 def fit_int32(both: Sequence[Lines], result: Tensor) -> bool:
     planes = (each.total * each.runs * RUN for each in both)
-    return max(planes) < _MOST_ELEMENTS and can_be_indexed(result, *[n.factor for n in both])
+    return max(planes) < MOST_ELEMENTS and can_be_indexed(result, *[n.factor for n in both])
 
 
 def can_be_indexed(*tensors: Tensor) -> bool:
-    return all(max(_extent(tensor), tensor.numel()) < _MOST_ELEMENTS for tensor in tensors)
+    return all(max(_extent(tensor), tensor.numel()) < MOST_ELEMENTS for tensor in tensors)
 
 
 def _extent(tensor: Tensor) -> int:

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ...runtime.routes import Primitive
 from ...runtime.self_check import wave
-from ...runtime.tensors import memory_order
+from ...runtime.tensors import MOST_ELEMENTS, memory_order
 from ..axes import Axis, Rule, resizing
 from . import plain
 from .rules import Table, taps_of
@@ -42,7 +42,7 @@ def _by_lines(
     place, x = order.index(dim), x.permute(order).contiguous()
     outer, inner = x.shape[:place], x.shape[place + 1 :]
     lines = x.view(outer.numel(), x.shape[place], inner.numel())
-    is_small = 0 < outer.numel() * max(outputs, x.shape[place]) * inner.numel() < 2**31 - 2**16
+    is_small = 0 < outer.numel() * max(outputs, x.shape[place]) * inner.numel() < MOST_ELEMENTS
     result = primitive(route if is_small else "torch", lines, *options)
     return result.view(*outer, outputs, *inner).movedim([*range(x.dim())], order)
 

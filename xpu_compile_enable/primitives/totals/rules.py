@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ...runtime.tensors import memory_order
+from ...runtime.tensors import MOST_ELEMENTS, memory_order
 
 BITS = 38  # of the largest term
 ROOM = 2 ** (62 - BITS)  # a sum of twice as many terms gives up a bit for each doubling
@@ -39,7 +39,7 @@ class Grid(NamedTuple):
     def of(cls, tensor: Tensor, dims: Sequence[int]) -> Grid | None:
         """None if the tensor has gaps, or if summed and kept dimensions alternate more often."""
         order = memory_order(tensor)
-        if order is None or tensor.numel() >= 2**31:
+        if order is None or tensor.numel() >= MOST_ELEMENTS:
             return None
         long = (dim for dim in order if tensor.shape[dim] > 1)
         runs = [
