@@ -120,15 +120,17 @@ def test_a_formula_that_reads_a_table_stays_plain(kernels_of):
 
 
 NORMS = {
-    "group_norm": lambda x, w: F.group_norm(x, 2, w, w).contiguous(),  # as it is on CUDA
+    "group_norm": lambda x, w: F.group_norm(x, 2, w, w),
     "batch_norm": lambda x, w: F.batch_norm(x, w.detach() * 1, w.detach() * 1, w, w, True),
     "softmax": lambda x, w: x.softmax(1) + x.log_softmax(2),
 }
 
 
 @pytest.mark.parametrize("name", NORMS)
-def test_a_norm_whose_sums_are_not_over_rows(kernels_of, name):
+def test_a_norm_whose_sums_are_not_over_rows(kernels_of, device, name):
     maps = noise(2, 6, 3, 5).float().contiguous(memory_format=torch.channels_last)
+    if (device, name) == ("cuda", "group_norm"):
+        maps = maps.contiguous()  # torch does so there, and the strides would differ from the CPU's
     assert "_take_tiles" in kernels_of(NORMS[name], maps, noise(6).float())
 
 

@@ -99,8 +99,7 @@ def _spread(
 
 def _add_patches(patches: Tensor, bias: Tensor | None, result: Tensor, window: Window) -> None:
     with suspended():
-        route = route_for(result) if result.numel() and patches.numel() else "torch"
-        products.add_patches(patches, bias, result, window.sliding, route)
+        products.add_patches(patches, bias, result, window.sliding, route_for(result))
 
 
 def _weight_gradient(

@@ -50,8 +50,8 @@ def write_table(
         size = tl.cdiv((output + 1) * inputs, outputs) - output * inputs // outputs
         weight = 1 / size.to(dtype)
     elif RULE == _WINDOW_MEAN:
-        first = _outputs_up_to(pixel - radius, origin, step, outputs)
-        end = _outputs_up_to(pixel, origin, step, outputs)
+        first = outputs_up_to(pixel - radius, origin, step, outputs)
+        end = outputs_up_to(pixel, origin, step, outputs)
         start = origin + (first + turn) * step
         stop = tl.minimum(start + radius, inputs - origin)
         inside = tl.minimum(stop, inputs) - tl.maximum(start, 0)
@@ -59,8 +59,8 @@ def write_table(
         weight = 1 / tl.where(size != 0, size, 1).to(dtype)
     else:
         centre = pixel << bits
-        first = tl.where(pixel > 0, _outputs_up_to(centre - radius, origin, step, outputs), 0)
-        end = _outputs_up_to(centre + radius - 1, origin, step, outputs)
+        first = tl.where(pixel > 0, outputs_up_to(centre - radius, origin, step, outputs), 0)
+        end = outputs_up_to(centre + radius - 1, origin, step, outputs)
         end = tl.where(pixel < inputs - 1, end, outputs)
         place = origin + tl.minimum(first + turn, outputs) * step
         weight = _filter_weight(place, pixel, inputs, radius, bits, dtype, RULE)
@@ -70,7 +70,7 @@ def write_table(
 
 
 @triton.jit
-def _outputs_up_to(
+def outputs_up_to(
     place: tl.tensor, origin: tl.tensor, step: tl.tensor, outputs: tl.tensor
 ) -> tl.tensor:
     return tl.where(place < origin, 0, tl.minimum((place - origin) // step + 1, outputs))

@@ -57,13 +57,17 @@ def _totals(
     return totals.by_slot_in_pieces(slots, slot, terms, rows.shape[1], route)
 
 
+def _with_a_weight(bins: Bins) -> Iterator[Taps]:
+    for taps in bins.taps():
+        sample, corner = (taps.weight != 0).nonzero(as_tuple=True)
+        yield Taps(taps.bin[sample], taps.pixel[sample, corner], taps.weight[sample, corner])
+
+
 def _by_whole_bins(bins: Bins) -> Iterator[Taps]:
     """The taps that have a weight, in pieces that no bin straddles."""
     waiting: list[Taps] = []
-    for taps in bins.taps():
-        sample, corner = (taps.weight != 0).nonzero(as_tuple=True)
-        piece = Taps(taps.bin[sample], taps.pixel[sample, corner], taps.weight[sample, corner])
-        piece = Taps(*map(torch.cat, zip(*waiting, piece)))
+    for taps in _with_a_weight(bins):
+        piece = Taps(*map(torch.cat, zip(*waiting, taps)))
         if len(piece.bin):
             cut = int((piece.bin < piece.bin[-1]).sum())
             waiting = [Taps(*[column[cut:] for column in piece])]
@@ -75,13 +79,13 @@ def _by_whole_bins(bins: Bins) -> Iterator[Taps]:
 def _by_whole_pixels(bins: Bins, pixels: int) -> Iterator[tuple[slice, Taps]]:
     """Some pixels at a time, with all their taps. Those are listed anew, to bound the memory."""
     counts = bins.image.new_zeros(pixels)
-    for taps in _by_whole_bins(bins):
+    for taps in _with_a_weight(bins):
         counts += taps.pixel.bincount(minlength=pixels)
     sizes = (counts.cumsum(0) // _TAPS_AT_ONCE).unique_consecutive(return_counts=True)[1]
     ends = sizes.cumsum(0).tolist()
     for start, end in zip([0, *ends], ends):
         pieces = []
-        for taps in _by_whole_bins(bins):
+        for taps in _with_a_weight(bins):
             (kept,) = ((taps.pixel >= start) & (taps.pixel < end)).nonzero(as_tuple=True)
             pieces.append([column[kept] for column in taps])
         if pieces:

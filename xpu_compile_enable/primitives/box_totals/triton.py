@@ -95,6 +95,17 @@ def _sample(axis: tl.tuple, step: tl.tensor, side: tl.tensor) -> tl.tuple:
     return low, (1.0 - (place - low)) * share, (place - low) * share
 
 
+@triton.jit
+def _tap(
+    image: tl.tensor, y: tl.tuple, x: tl.tuple, height: int, width: int, TAP: tl.constexpr
+) -> tl.tuple:
+    """One of a sample's four taps: its pixel, counted through all images, and its weight."""
+    top, above, below = y
+    left, before, after = x
+    weight = (below if TAP // 2 else above) * (after if TAP % 2 else before)
+    return (image * height + top + TAP // 2) * width + left + TAP % 2, weight
+
+
 # fmt: off
 @triton.jit
 def _tile(
@@ -131,12 +142,11 @@ def pool_bins(
     infinity, units = largest.to(tl.float32), largest.to(tl.int64)
     for adds in tl.static_range(2):
         for down in range(tl.max(ys[4])):
-            y, above, below = _sample(ys, down, height)
+            y = _sample(ys, down, height)
             for across in range(tl.max(xs[4])):
-                x, before, after = _sample(xs, across, width)
+                x = _sample(xs, across, width)
                 for tap in tl.static_range(4):
-                    weight = (below if tap // 2 else above) * (after if tap % 2 else before)
-                    pixel = (image * height + y + tap // 2) * width + x + tap % 2
+                    pixel, weight = _tap(image, y, x, height, width, tap)
                     term = loaded(maps + (pixel * count + channel), exists & (weight != 0)) * weight
                     if adds:
                         units += terms.in_units(term, largest, terms.LOWERED)
@@ -160,12 +170,11 @@ def spread_bins(
     )
     value, sums = loaded(grad + spot, exists), images * height * width * count
     for down in range(tl.max(ys[4])):
-        y, above, below = _sample(ys, down, height)
+        y = _sample(ys, down, height)
         for across in range(tl.max(xs[4])):
-            x, before, after = _sample(xs, across, width)
+            x = _sample(xs, across, width)
             for tap in tl.static_range(4):
-                weight = (below if tap // 2 else above) * (after if tap % 2 else before)
-                pixel = (image * height + y + tap // 2) * width + x + tap % 2
+                pixel, weight = _tap(image, y, x, height, width, tap)
                 slot = scratch + (pixel * count + channel)
                 terms.put_in_slot(slot, sums, value * weight, exists & (weight != 0), ADDS)
 # fmt: on

@@ -43,7 +43,7 @@ def in_bytes(
         if layouts.fit_int32(both, result):
             variant = Variant.of(both, result, precision)
             surveys = _surveys(left, right, variant, route)
-            return IN_BYTES(route, *inputs, precision, variant, *surveys)
+            return IN_BYTES(route, *inputs, variant, *surveys)
     return plain.in_bytes(*inputs, precision)
 
 
@@ -67,7 +67,12 @@ def add_patches(
 ) -> Tensor:
     """Each pixel of the result adds what lands on it of [g, a, b, *taps, *places], tap by tap."""
     has_kernel = patches.dtype == torch.float32 and max(sliding.gaps) == 1
-    if has_kernel and layouts.can_be_indexed(patches, result):
+    if (
+        has_kernel
+        and patches.numel()
+        and result.numel()
+        and layouts.can_be_indexed(patches, result)
+    ):
         return ADD_PATCHES(route, patches, bias, result, sliding)
     return plain.add_patches(patches, bias, result, sliding)
 
@@ -86,9 +91,7 @@ def _laid_out(dtype: torch.dtype, innermost: int, *shape: int) -> Tensor:
     return wave(dtype, *shape).movedim(innermost, -1).contiguous().movedim(-1, innermost)
 
 
-def _example_in_bytes(
-    dtypes: tuple[torch.dtype, ...], precision: Precision, variant: Variant
-) -> tuple[Any, ...]:
+def _example_in_bytes(dtypes: tuple[torch.dtype, ...], variant: Variant) -> tuple[Any, ...]:
     """With rows of many sizes, down to subnormal ones, and with an infinity."""
     terms, sides, taps, places = 328, [], [], []
     if variant.slides and any(cutting.surveys for cutting in variant.cuttings):
@@ -105,7 +108,7 @@ def _example_in_bytes(
     left[1, 3, 5], left[0, 9] = torch.inf, left[0, 9] * 1e-39
     sliding = Sliding([2, 1], [1, 2], [0, 1]) if variant.slides else Sliding()
     inputs = left, right, wave(dtypes[2], 2, 24), result, sliding
-    return *inputs, precision, variant, *_surveys(left, right, variant, "torch")
+    return *inputs, variant, *_surveys(left, right, variant, "torch")
 
 
 def _example_in_order(dtypes: tuple[torch.dtype, ...], across_rows: bool) -> tuple[Any, ...]:
@@ -121,6 +124,11 @@ def _example_of_patches(dtype: torch.dtype, across_rows: bool) -> tuple[Any, ...
     return patches, wave(dtype, 2, 5), result, Sliding([2, 3], [1, 1], [1, 0])
 
 
+def _plain_in_bytes(*args: Any) -> Tensor:
+    left, right, bias, result, sliding, variant, *_ = args
+    return plain.in_bytes(left, right, bias, result, sliding, variant.tiling.precision)
+
+
 def _why_plain_is_faster(left: Tensor, *_: Any) -> str | None:
     has_units = matrix_units.used_by_triton(left.device)
     return None if has_units else "Triton does not use this GPU's matrix units"
@@ -128,9 +136,9 @@ def _why_plain_is_faster(left: Tensor, *_: Any) -> str | None:
 
 IN_BYTES = Primitive(
     "products",
-    lambda *args: plain.in_bytes(*args[:6]),
+    _plain_in_bytes,
     lambda: _triton().in_bytes,
-    lambda *args: (_dtypes(*args[:4]), *args[5:7]),
+    lambda *args: (_dtypes(*args[:4]), args[5]),
     _example_in_bytes,
     _why_plain_is_faster,
     same_bits=True,

@@ -92,13 +92,12 @@ def in_bytes(
     bias: Tensor | None,
     result: Tensor,
     sliding: Sliding,
-    precision: Precision,
     variant: Variant,
     *surveys: Tensor | None,
 ) -> Tensor:
     by_factor = zip(Lines.of(left, right, result, sliding), variant.cuttings, surveys)
-    a, b = (_cut(*each, precision.digits) for each in by_factor)
-    _multiply(a, b, bias, result, precision, variant)
+    a, b = (_cut(*each, variant.tiling.precision.digits) for each in by_factor)
+    _multiply(a, b, bias, result, variant)
 
     (groups, rows, _, columns), settings = _sizes(result), _INFINITIES.on(left.device)
     tiles = groups * blocks(rows, settings["SIDE"]) * blocks(columns, settings["SIDE"])
@@ -161,15 +160,8 @@ def _cut(lines: Lines, cutting: Cutting, survey: Tensor | None, digits: int) -> 
     return _Bytes(lines, scales)
 
 
-def _multiply(
-    a: _Bytes,
-    b: _Bytes,
-    bias: Tensor | None,
-    result: Tensor,
-    precision: Precision,
-    variant: Variant,
-) -> None:
-    settings = variant.tiling.settings(result.device)
+def _multiply(a: _Bytes, b: _Bytes, bias: Tensor | None, result: Tensor, variant: Variant) -> None:
+    precision, settings = variant.tiling.precision, variant.tiling.settings(result.device)
     tiles, runs = variant.tiling.tiles(result), a.lines.all_runs
     per_split, partial = runs, a.scales
     if is_split := variant.sharing is not Sharing.ONE:

@@ -1,4 +1,4 @@
-"""What the kernels are compiled for, besides types and precision. None of it changes a bit."""
+"""What the kernels are compiled for, besides types. Only the precision changes a bit."""
 
 from __future__ import annotations
 

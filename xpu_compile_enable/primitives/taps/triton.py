@@ -12,6 +12,7 @@ from ...runtime.launching import Kernel
 from ...runtime.memory import unfilled
 from ...runtime.tuning import Tuning, blocks
 from ..axes.rules import Axis, most_readers
+from ..axes.triton_table import outputs_up_to
 
 _TUNING = Tuning(nvidia=dict(BLOCK=512, num_warps=4), intel=dict(BLOCK=128, num_warps=8))
 
@@ -52,8 +53,8 @@ def write_linear_taps(
     origin, step, last = origin.to(tl.int64), step.to(tl.int64), tl.cast(inputs - 1, tl.int64)
     if IS_TURNED:
         pixel = tl.minimum(output, last)
-        before = ((pixel - 1) << bits) - origin
-        output = tl.where((pixel > 0) & (before >= 0), before // step + 1, 0) + turn
+        first = outputs_up_to((pixel - 1) << bits, origin, step, outputs)
+        output = tl.where(pixel > 0, first, 0) + turn
     place = tl.minimum(tl.maximum(origin + tl.minimum(output, outputs) * step, 0), last << bits)
     if not IS_TURNED:
         pixel = (place >> bits) + turn
